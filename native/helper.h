@@ -1,0 +1,24 @@
+/* Shared by every part of the helper. The build defines _GNU_SOURCE. */
+#ifndef COFFERDAM_HELPER_H
+#define COFFERDAM_HELPER_H
+
+#include <stddef.h>
+
+/* Prints the message and errno's text to stderr, and exits 125. Any failure in set-up is fatal. */
+_Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Passes a successful result through, and dies on a negative one. */
+#define MUST(call, ...) ({ __typeof__(call) result_ = (call); if (result_ < 0) die(__VA_ARGS__); result_; })
+
+/* These three die when memory runs out. */
+void *allocate(size_t size);
+void *reallocate(void *memory, size_t size);
+char *format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Both return 0, or -1 with errno set. */
+int write_all(int fd, const void *data, size_t size);
+int write_file(const char *path, const char *text);
+
+int workspace_main(int argc, char **argv);
+
+#endif

@@ -1,0 +1,23 @@
+/** Which part refused or failed. Stable, so that callers can branch on it. */
+export type ErrorCode =
+  "policy" | "isolation" | "egress" | "credential" | "workspace" | "conflict" | "log" | "run" | "file";
+
+/** A failure or refusal of Cofferdam's own. The message gives the cause and ends with what to do, where known. */
+export class CofferdamError extends Error {
+  override readonly name = "CofferdamError";
+  readonly code: ErrorCode;
+
+  constructor(code: ErrorCode, message: string, options: { fix?: string | readonly string[]; cause?: unknown } = {}) {
+    super([message, options.fix ?? []].flat().join("\n  "), { cause: options.cause });
+    this.code = code;
+  }
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** The `ENOENT`-style code of a system error. */
+export function errnoOf(error: unknown): string | undefined {
+  return (error as NodeJS.ErrnoException | undefined)?.code;
+}

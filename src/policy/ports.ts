@@ -1,0 +1,72 @@
+/** The types through which layers meet. No layer imports another: `sandbox` hands each one what it needs. */
+import type { Duplex, Transform } from "node:stream";
+
+/** A canonical host name (lower case, ASCII, no trailing dot) and a port. */
+export interface Destination {
+  host: string;
+  port: number;
+}
+
+/** An inspected request, in the one canonical form that rules match and that goes upstream. */
+export interface HttpRequest extends Destination {
+  /** True when the upstream connection is verified TLS. */
+  secure: boolean;
+  method: string;
+  /** Canonical path, without the query. */
+  path: string;
+  /** The query with its `?`, or empty. */
+  search: string;
+  /** End-to-end headers under lower-case names, `host` included. A repeated header is an array. */
+  headers: Record<string, string | string[]>;
+  hasBody: boolean;
+}
+
+/** What a layer needs to have inside the sandbox. */
+export interface GuestSetup {
+  env: Record<string, string>;
+  /** Keys are absolute paths below `/etc`, read-only inside, or start with `~/` for the sandbox's home. */
+  files: Record<string, string | Uint8Array>;
+}
+
+/** A request that may go upstream, with any credential attached. */
+export interface Outbound {
+  headers: Record<string, string | string[]>;
+  /** Replaces the request's query, where a scheme signs there. */
+  search?: string;
+  /** Rewrites the request body, where a scheme signs it chunk by chunk. */
+  body?: Transform;
+}
+
+export interface Refusal {
+  refused: string;
+  fix?: string;
+}
+
+/** A response that the gateway gives in place of the upstream's, such as to a token refresh. */
+export interface Answer {
+  answer: { status: number; headers: Record<string, string>; body: string };
+}
+
+/** Removes real credentials from what an upstream sends back. */
+export interface Scrubber {
+  /** For a status text, a header or a trailer. */
+  text(value: string): string;
+  /**
+   * For a decoded body. The output has the input's length, so framing stays valid, and bytes are held back only
+   * while they could begin a secret.
+   */
+  stream(): Transform;
+}
+
+/** The gateway's view of the credential broker. */
+export interface CredentialPort {
+  /** Called for every request that egress rules allow. `parent` is the event of that request's connection or lookup. */
+  attach(request: HttpRequest, parent?: number): Promise<Outbound | Refusal | Answer>;
+  /** Undefined where no credential is bound, so that other responses are relayed untouched. */
+  scrubber(destination: Destination): Scrubber | undefined;
+  /**
+   * For an allowed `tcp://` destination whose protocol the broker speaks (SSH): a function that serves the workload's
+   * connection in place of the relay. `dial` connects under the gateway's address checks and budgets.
+   */
+  terminator(destination: Destination): ((client: Duplex, dial: () => Promise<Duplex>) => Promise<void>) | undefined;
+}
