@@ -64,6 +64,8 @@ export interface CredentialPort {
   attach(request: HttpRequest, parent?: number): Promise<Outbound | Refusal | Answer>;
   /** Undefined where no credential is bound, so that other responses are relayed untouched. */
   scrubber(destination: Destination): Scrubber | undefined;
+  /** Makes `scrubber(destination)` cover a secret that the gateway holds itself, such as a registry's token. */
+  protect(destination: Destination, secret: string): void;
   /**
    * For an allowed `tcp://` destination whose protocol the broker speaks (SSH): a function that serves the workload's
    * connection in place of the relay. `dial` connects under the gateway's address checks and budgets.
