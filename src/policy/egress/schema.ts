@@ -1,0 +1,109 @@
+import { isIP } from "node:net";
+import * as z from "zod/mini";
+import { CofferdamError } from "../../errors.ts";
+import { registryRuleSchema } from "../registries.ts";
+import { parseSize } from "../units.ts";
+import { checkTunnels, namesHost } from "./decide.ts";
+import { parseProxyUrl } from "./proxy.ts";
+import { type EgressRule, parseHostPattern, parseHostRule, parseRule, toHostRule } from "./rule.ts";
+
+/** Follows a schema with a parser of ours, whose refusal becomes an issue at that place in the policy. */
+function parsed<Schema extends z.ZodMiniType, Output>(schema: Schema, parse: (value: z.output<Schema>) => Output) {
+  return z.pipe(
+    schema,
+    z.transform((input: z.output<Schema>, context) => {
+      try {
+        return parse(input);
+      } catch (error) {
+        if (!(error instanceof CofferdamError)) throw error;
+        context.issues.push({ code: "custom", message: error.message, input });
+        return z.NEVER;
+      }
+    }),
+  );
+}
+
+function refuse(problem: string, fix: string): never {
+  throw new CofferdamError("policy", problem, { fix });
+}
+
+const someOf = z.array(z.string()).check(z.minLength(1, "an empty list matches nothing; leave it out to match all"));
+
+const hostRuleFields = z.strictObject({
+  host: z.string(),
+  port: z.optional(z.int()),
+  methods: z.optional(someOf),
+  paths: z.optional(someOf),
+});
+
+/** A rule for inspected HTTP, as text or as `{ host, methods, paths }`. */
+export const hostRuleSchema = parsed(z.union([z.string(), hostRuleFields]), (value) =>
+  typeof value === "string" ? parseHostRule(value.trim()) : toHostRule(value),
+);
+
+const rule = parsed(z.union([z.string(), hostRuleFields, registryRuleSchema]), (value): EgressRule => {
+  if (typeof value === "string") return parseRule(value);
+  return "registry" in value ? value : toHostRule(value);
+});
+
+const denyRule = parsed(rule, (value) =>
+  namesHost(value) ? value : refuse("a registry cannot be denied", "List packages under `deny` in its `allow` rule"),
+);
+
+const ask = z
+  .array(z.unknown())
+  .check(z.maxLength(0, "holding a request for a person is not supported yet; move these rules to deny or allow"));
+
+const address = z
+  .string()
+  .check(z.refine((text) => isIP(text) !== 0 && !text.includes("%"), "expected an IP address, such as 127.0.0.1"));
+
+const pin = parsed(z.record(z.string(), address), (pins) => {
+  const entries = Object.entries(pins).map(([name, value]) => {
+    if (/^[^:]+:\d+$/.test(name)) refuse("a pin takes no port", "Pin the name alone, and put the port in its rule");
+    return [parseHostPattern(name), value] as const;
+  });
+  const byName = Object.fromEntries(entries);
+  if (Object.keys(byName).length < entries.length) refuse("a name is pinned twice", "Keep one of its spellings");
+  return byName;
+});
+
+const size = parsed(z.union([z.string(), z.int().check(z.nonnegative())]), (value) =>
+  typeof value === "number" ? value : (parseSize(value) ?? refuse("expected a size", "Write one such as 100MiB")),
+);
+
+const proxyUrl = parsed(z.string(), (text) => parseProxyUrl(text).href);
+
+const proxy = z.union([
+  z.literal(false),
+  z.strictObject({
+    url: z.optional(proxyUrl),
+    bypass: z.optional(z.array(z.string())),
+    resolvesNames: z.optional(z.boolean()),
+  }),
+]);
+
+const fields = z.strictObject({
+  allow: z._default(z.array(rule), []),
+  deny: z._default(z.array(denyRule), []),
+  ask: z.optional(ask),
+  pin: z._default(pin, {}),
+  upstreamCa: z._default(z.array(z.string().check(z.minLength(1))), []),
+  budget: z._default(z.strictObject({ sent: z.optional(size), requests: z.optional(z.int().check(z.gte(0))) }), {}),
+  proxy: z._default(proxy, {}),
+});
+
+/** The value of a policy's `egress` key. Without the key, everything is denied. */
+export const egressSchema = z.prefault(
+  parsed(fields, ({ ask: _none, ...policy }) => {
+    checkTunnels({ allow: policy.allow.filter(namesHost), deny: policy.deny });
+    return policy;
+  }),
+  {},
+);
+
+/** Where a workload may connect, as a policy spells it. */
+export type EgressInput = z.input<typeof fields>;
+
+/** The same, checked and in normal form. Sizes are in bytes. */
+export type EgressPolicy = z.output<typeof egressSchema>;
