@@ -1,8 +1,39 @@
-#include "helper.h"
+#include "workspace.h"
 
 #include <errno.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define LOCK_WAIT_SECONDS 120
+
+/* The lock belongs to the open file, which the caller shares: it lasts until the caller closes it or dies. */
+static int lock_main(void) {
+  for (int tries = 0; flock(STDIN_FILENO, LOCK_EX | LOCK_NB); tries++) {
+    if (errno != EWOULDBLOCK || tries == LOCK_WAIT_SECONDS * 100) die("another process holds its lock");
+    usleep(10000);
+  }
+  return 0;
+}
+
+static int whiteout_main(void) {
+  size_t size;
+  char *input = read_input(&size);
+  for (char *path = input; path < input + size; path = strchr(path, 0) + 1)
+    MUST(mknod(path, S_IFCHR, 0), "make a whiteout");
+  return 0;
+}
 
 int workspace_main(int argc, char **argv) {
+  const char *command = argc > 1 ? argv[1] : "";
   errno = 0;
-  die("unknown workspace command %s", argc > 1 ? argv[1] : "");
+  if (!strcmp(command, "walk")) return walk_main(argc - 1, argv + 1);
+  if (!strcmp(command, "scan") && argc == 4) return scan_main(argv[2], argv[3]);
+  if (!strcmp(command, "remove") && argc == 3) return remove_main(argv[2]);
+  if (!strcmp(command, "read")) return read_main(read_input(&(size_t){0}));
+  if (!strcmp(command, "whiteout")) return whiteout_main();
+  if (!strcmp(command, "lock")) return lock_main();
+  if (!strcmp(command, "sync")) return MUST(syncfs(STDIN_FILENO), "write to the disk");
+  die("unknown workspace command %s", command);
 }

@@ -1,0 +1,90 @@
+/** What the sandbox's workspace is made from. */
+export interface WorkspaceOptions extends MountOptions {
+  /** Absolute paths that `apply` holds back, such as the policy file. */
+  protect: string[];
+  /** The `directory` of an ended run whose unapplied work this one takes over. */
+  from?: string;
+  /** Show the git directory of a repository above the workspace. Its history holds files outside the workspace. */
+  enclosingRepository?: boolean;
+}
+
+export interface MountOptions {
+  path: string;
+  /** Likely secrets that stay visible: paths or globs, relative to `path`. */
+  reveal: string[];
+  /** Absolute files that credentials come from. They are hidden whatever `reveal` says. */
+  hide: string[];
+  /** A place in the run's state that does not exist yet. */
+  directory: string;
+}
+
+/** One overlay to mount at `path`. */
+export interface Root {
+  path: string;
+  /** Top first. */
+  lower: string[];
+  upper: string;
+  work: string;
+}
+
+/** A read-only mount: an overlay of `lower`, or a plain bind when that is a single file. */
+export interface PreparedMount {
+  path: string;
+  lower: string[];
+  hidden: string[];
+}
+
+/**
+ * Why `apply` leaves a change out. Naming the path applies a `held` or `ignored` one.
+ * - `held`: it would run code on the host later.
+ * - `ignored`: the host's own git ignore rules cover it.
+ * - `hidden`: the host's file there was hidden from the sandbox.
+ * - `git`: it is in a git directory, and is not an object, a ref, a reflog or the index.
+ * - `unsupported`: a socket, pipe or device, or past a stated limit.
+ * - `in-use`: the live sandbox still reads the host's file, through a directory that it renamed.
+ */
+export type LeftOut = "held" | "ignored" | "hidden" | "git" | "unsupported" | "in-use";
+
+/** One path that the sandbox changed and that has not been applied. */
+export interface Change {
+  /** Relative to the workspace. A byte that is not UTF-8 is the lone surrogate U+DC00 + byte. */
+  path: string;
+  status: "added" | "modified" | "deleted";
+  type: "file" | "symlink" | "directory" | "special";
+  /** Set when the path is in a git directory, and so is no part of the patch. */
+  git?: true;
+  leftOut?: LeftOut;
+}
+
+export interface Conflict {
+  path: string;
+  reason: string;
+}
+
+/** A commit made inside that changes files which `apply` would hold back. Checking it out writes them. */
+export interface FlaggedCommit {
+  commit: string;
+  paths: string[];
+}
+
+export interface ApplyOptions {
+  /** On a conflict, keep the host's version and write the sandbox's beside it, with `.sandbox` added to its name. */
+  keepBoth?: boolean;
+}
+
+export interface ApplyResult {
+  applied: Change[];
+  /** Paths that were edited on both sides and merged. */
+  merged: string[];
+  /** Where `keepBoth` put the sandbox's versions. */
+  beside: string[];
+  leftOut: Change[];
+  flagged: FlaggedCommit[];
+}
+
+/** What an ended run left. */
+export interface WorkspaceSummary {
+  changes: Change[];
+  /** Why the changes could not be listed. They are kept all the same. */
+  problem?: string;
+}
