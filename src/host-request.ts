@@ -1,0 +1,49 @@
+import { hostCertificates } from "./host-trust.ts";
+import { parseProxyUrl } from "./policy/egress/proxy.ts";
+
+const MAX_ANSWER = 16 * 1024 * 1024;
+
+export interface HostRequest {
+  method?: "GET" | "POST" | "PUT" | "DELETE";
+  headers?: Record<string, string>;
+  body?: string;
+  /** PEM certificates to trust beside the host's. */
+  ca?: string[];
+  /** For the whole exchange, in milliseconds. */
+  deadline?: number;
+}
+
+export function isLoopback(url: URL): boolean {
+  return /^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname);
+}
+
+/**
+ * A request of Cofferdam's own, under the host's trust store and proxy variables. It follows no redirect, which would
+ * take a key to an address that nobody chose.
+ */
+export async function hostRequest(url: URL, options: HostRequest = {}): Promise<{ status: number; text: string }> {
+  const { ca = [], deadline = 15_000, ...message } = options;
+  const { EnvHttpProxyAgent, request } = await import("undici");
+  const variable = `${url.protocol.slice(0, -1)}_proxy`;
+  const named = isLoopback(url) ? "" : (process.env[variable] ?? process.env[variable.toUpperCase()]);
+  const proxy = named ? parseProxyUrl(named, variable).href : "";
+  const signal = AbortSignal.timeout(deadline);
+  // The signal goes to the socket too, which a stalled handshake would otherwise keep open.
+  const tls = { ca: [...hostCertificates(), ...ca], rejectUnauthorized: true, signal };
+  const dispatcher = new EnvHttpProxyAgent({
+    httpProxy: proxy,
+    httpsProxy: proxy,
+    connect: tls,
+    proxyTls: tls,
+    proxyTunnel: false,
+    maxResponseSize: MAX_ANSWER,
+  });
+  try {
+    const { statusCode, body } = await request(url, { ...message, dispatcher, signal });
+    return { status: statusCode, text: await body.text() };
+  } catch (error) {
+    throw signal.aborted ? new Error(`no answer within ${deadline / 1000}s`) : error;
+  } finally {
+    await dispatcher.destroy();
+  }
+}
