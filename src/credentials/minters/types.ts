@@ -17,6 +17,8 @@ export interface LeaseRecord {
   /** Which kind of handle it is. */
   kind: "lease" | "accessor" | "sealed";
   handle: string;
+  /** When the lease is surely dead, where that is known. */
+  expiresAt?: number;
 }
 
 /** One run's short-lived credential. */

@@ -3,7 +3,7 @@ import * as z from "zod/mini";
 const text = z.string().check(z.minLength(1));
 
 /** The long-lived key goes to this address, so it must not cross a network in the clear. */
-const serviceUrl = z
+export const serviceUrl = z
   .url({ protocol: /^https?$/, error: "expected an https URL" })
   .check(
     z.regex(
@@ -50,6 +50,8 @@ const oauth = z.strictObject({
   issuer: serviceUrl,
   ca,
   clientId: text,
+  /** Where the client secret goes. By default in the header, unless the server offers only the form. */
+  clientAuth: z.optional(z.enum(["basic", "post"])),
   scopes: z.optional(z.array(text)),
   audience: z.optional(text),
   resource: z.optional(text),
@@ -87,3 +89,17 @@ export const mintSchema = z.discriminatedUnion("type", [vault, aws, oauth, githu
 
 export type Mint = z.output<typeof mintSchema>;
 export type MintOf<Type extends Mint["type"]> = Extract<Mint, { type: Type }>;
+
+/** The same settings with every path made absolute. */
+export function absoluteMint(mint: Mint, resolvePath: (path: string) => string): Mint {
+  const resolved = { ...mint, ...(mint.ca && { ca: resolvePath(mint.ca) }) };
+  const [subject] = mintFiles(mint);
+  if (resolved.type !== "oauth" || !subject) return resolved;
+  return { ...resolved, exchange: { ...resolved.exchange, subject: `file:${resolvePath(subject)}` } };
+}
+
+/** The files with secrets that the settings name. */
+export function mintFiles(mint: Mint): string[] {
+  const subject = mint.type === "oauth" ? mint.exchange?.subject : undefined;
+  return subject?.startsWith("file:") ? [subject.slice("file:".length)] : [];
+}
