@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 void die(const char *message, ...) {
@@ -59,3 +61,11 @@ int write_file(const char *path, const char *text) {
   errno = cause;
   return result;
 }
+
+void close_from(int first) {
+  if (syscall(SYS_close_range, first, ~0U, 0) == 0) return;
+  /* Older gVisor lacks close_range. The guest's descriptors all close on exec, so this serves only its terminal. */
+  for (int fd = first; fd < 1024; fd++) close(fd);
+}
+
+int exit_code(int status) { return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status); }

@@ -19,6 +19,27 @@ char *format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int write_all(int fd, const void *data, size_t size);
 int write_file(const char *path, const char *text);
 
+/* A list of byte strings, each followed by a NUL that its size does not count. `word[count]` is NULL. */
+struct words {
+  size_t count;
+  char **word;
+  size_t *size;
+};
+
+/* Reads one list in place: a count, then each word's size, bytes and NUL. Returns the bytes used, or 0 if malformed. */
+size_t words_parse(struct words *words, char *data, size_t size);
+void words_free(struct words *words);
+
+/* Closes every descriptor from `first` up. */
+void close_from(int first);
+
+/* Turns a wait status into the code that a shell would give. */
+int exit_code(int status);
+
+int launch_main(void);
+int guest_main(int argc, char **argv);
+int file_main(int argc, char **argv);
+int connect_main(int argc, char **argv);
 int workspace_main(int argc, char **argv);
 
 #endif

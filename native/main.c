@@ -4,7 +4,12 @@
 #include <string.h>
 
 int main(int argc, char **argv) {
-  if (argc > 1 && !strcmp(argv[1], "workspace")) return workspace_main(argc - 1, argv + 1);
+  const char *role = argc > 1 ? argv[1] : "";
+  if (!strcmp(role, "launch")) return launch_main();
+  if (!strcmp(role, "guest")) return guest_main(argc - 1, argv + 1);
+  if (!strcmp(role, "file")) return file_main(argc - 1, argv + 1);
+  if (!strcmp(role, "connect")) return connect_main(argc - 1, argv + 1);
+  if (!strcmp(role, "workspace")) return workspace_main(argc - 1, argv + 1);
   errno = 0;
   die("this program is started by cofferdam");
 }

@@ -1,0 +1,43 @@
+/* The guest: PID 1 on every tier. It runs programs for the supervisor, over frames on stdin and stdout. */
+#ifndef COFFERDAM_GUEST_H
+#define COFFERDAM_GUEST_H
+
+#include "helper.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* src/isolation/frames.ts documents each frame, and has the same numbers. */
+enum frame_type { READY, SPAWN, INPUT, OUTPUT, ERRORS, EXIT, CREDIT, SIGNAL, RESIZE };
+enum { LARGEST_CHUNK = 1 << 16, LARGEST_FRAME = 1 << 22, WINDOW = 1 << 19 };
+
+struct frame {
+  uint32_t type, id, size;
+};
+
+struct output {
+  int fd;
+  /* What the supervisor will still take, and, once the program has exited, how much more of it is the program's. */
+  size_t credit, owed;
+};
+
+struct process {
+  struct process *next;
+  uint32_t id;
+  pid_t pid;
+  bool exited, reported, input_ended;
+  uint32_t code;
+  int input, terminal;
+  struct output outputs[2];
+  char *pending;
+  size_t pending_size;
+};
+
+/* spawn.c: fills in `process` from a SPAWN frame's words. Returns 0 or an errno. */
+int spawn(struct process *process, struct words *request, bool edit_lines);
+
+/* terminal.c: returns in a child, in the terminal's foreground. The caller's process stays to serve the terminal. */
+void serve_terminal(int keys, int master);
+
+#endif

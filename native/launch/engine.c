@@ -1,0 +1,95 @@
+/* Starts what provides the tier: the container's own init, or a program such as runsc. */
+#include "launch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static int cgroups[8], cgroup_count;
+
+void open_cgroups(void) {
+  EACH_STEP(step, "cgroup") {
+    errno = E2BIG;
+    if (cgroup_count == sizeof cgroups / sizeof *cgroups) die("open cgroups");
+    cgroups[cgroup_count++] = MUST(open(step->word[1], O_WRONLY | O_CLOEXEC), "open %s", step->word[1]);
+  }
+}
+
+static void confine(void) {
+  MUST(unshare(CLONE_NEWCGROUP), "create a cgroup namespace");
+  MUST(sethostname("cofferdam", strlen("cofferdam")), "set the host name");
+  MUST(chdir("/rootfs"), "enter the root file system");
+  enter_tree();
+  EACH_STEP(step, "mask") {
+    if (mount("/dev/null", step->word[1], NULL, MS_BIND, NULL) < 0 && errno != ENOENT) die("mask %s", step->word[1]);
+  }
+  for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
+    MUST(prctl(PR_CAPBSET_DROP, capability), "drop a capability");
+  set_capabilities(0, 0);
+  restrict_syscalls();
+}
+
+/* The listener can only be made by the filtered process, and the server must be outside the filter: it is fetched. */
+static void start_rename_server(pid_t engine, int report, bool privileged_caller) {
+  int number;
+  if (read(report, &number, sizeof number) != sizeof number) return;
+  int process = MUST(syscall(SYS_pidfd_open, engine, 0), "open the engine");
+  int listener = MUST(syscall(SYS_pidfd_getfd, process, number, 0), "fetch the rename listener");
+  if (MUST(fork(), "start the rename server") == 0) {
+    MUST(dup2(listener, STDIN_FILENO), "keep the rename listener");
+    close(STDOUT_FILENO);
+    close_from(SUPERVISOR_FD);
+    serve_renames(STDIN_FILENO, privileged_caller);
+  }
+  close(listener);
+  close(process);
+}
+
+pid_t start_engine(int network) {
+  struct words *command = plan_next("container", NULL);
+  bool is_container = command, serves_renames = plan_next("serve-renames", NULL);
+  if (!is_container) command = plan_next("engine", NULL);
+  int report[2], release[2];
+  MUST(pipe2(report, O_CLOEXEC) | pipe2(release, O_CLOEXEC), "make a pipe");
+  int namespaces = CLONE_NEWNS | CLONE_NEWUTS | (is_container ? CLONE_NEWPID : 0);
+  pid_t engine = MUST(syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0), "start the engine");
+  if (engine == 0) {
+    for (int index = 0; index < cgroup_count; index++) MUST(write_all(cgroups[index], "0", 1), "join a cgroup");
+    MUST(setns(network, CLONE_NEWNET), "join the workload's network");
+    MUST(setsid(), "start a session");
+    MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
+    if (serves_renames) {
+      int listener = intercept_renames();
+      close(release[1]);
+      MUST(write_all(report[1], &listener, sizeof listener), "report the rename listener");
+      MUST(read(release[0], &listener, 1), "wait for the rename server");
+    }
+    if (is_container) {
+      confine();
+    } else {
+      EACH_STEP(step, "cover") MUST(mount("tmpfs", step->word[1], "tmpfs", MS_RDONLY, NULL), "cover %s", step->word[1]);
+      become(0, 0, true);
+    }
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    close_from(SUPERVISOR_FD);
+    execve(command->word[1], command->word + 1, (char *[]){NULL});
+    die("run %s", command->word[1]);
+  }
+  close(report[1]);
+  if (serves_renames) start_rename_server(engine, report[0], !is_container);
+  for (int index = 0; index < cgroup_count; index++) close(cgroups[index]);
+  close(report[0]);
+  close(release[0]);
+  close(release[1]);
+  close(network);
+  return engine;
+}

@@ -1,0 +1,84 @@
+/*
+ * The host side of a sandbox. Three processes, each the parent of the next:
+ *   launcher  in the caller's namespaces; maps ids, then only waits
+ *   keeper    PID 1 of the outer namespaces, in the gateway's network; watches limits and refused packets
+ *   engine    the container's init, or runsc; in the workload's network and cgroup
+ */
+#ifndef COFFERDAM_LAUNCH_H
+#define COFFERDAM_LAUNCH_H
+
+#include "helper.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+enum { SUPERVISOR_FD = 3, PLAN_FD = 4 };
+
+/* The workload's uid and gid inside. src/isolation/ids.ts has the same number. */
+enum { WORKLOAD_ID = 1000 };
+
+/* Made-up addresses come from 198.18.0.0/15, and its first one is the resolver. */
+#define NAMES_NETWORK 0xc6120000u
+#define NAMES_MASK 0xfffe0000u
+#define RESOLVER_ADDRESS 0xc6120001u
+
+/* plan.c: the supervisor's instructions, as steps whose first word is a verb. */
+void plan_read(void);
+/* The next step with this verb after `previous` (NULL for the first). A NULL verb matches every step. */
+struct words *plan_next(const char *verb, struct words *previous);
+/* A step's only argument as a number, or 0 when the plan has no such step. */
+uint64_t plan_number(const char *verb);
+#define EACH_STEP(step, verb) for (struct words *step = NULL; (step = plan_next(verb, step));)
+
+/* supervisor.c: one JSON line on Node's IPC channel, with a socket of the given Node type if `fd` is not -1. */
+void tell(const char *json, ...) __attribute__((format(printf, 1, 2)));
+void hand_over(int fd, const char *node_type, const char *name);
+
+/* ids.c */
+void map_ids(pid_t keeper);
+void become(uid_t uid, gid_t gid, bool drop_groups);
+int idmap_namespace(uid_t uid, gid_t gid);
+void set_capabilities(uint64_t effective, uint64_t permitted);
+
+/* mounts.c: builds the plan's tree and leaves it as the working directory; then makes that directory the root. */
+void build_tree(void);
+void enter_tree(void);
+
+/* network.c: returns the workload's network namespace. */
+int build_network(void);
+
+/* refusals.c */
+int watch_packets(void);
+void report_packets(int fd);
+
+/* seccomp.c */
+void restrict_syscalls(void);
+int intercept_renames(void);
+
+/* rename.c */
+_Noreturn void serve_renames(int listener, bool privileged_caller);
+
+/* engine.c */
+void open_cgroups(void);
+pid_t start_engine(int network);
+
+/* usage.c: what the sandbox's processes hold, as /proc shows it. */
+struct usage {
+  uint64_t processes, tasks, cpu_ms;
+};
+struct usage measure_processes(void);
+uint64_t measure_memory(bool exact);
+uint64_t measure_disk(void);
+void pause_processes(unsigned milliseconds);
+
+/* watchdog.c */
+enum { WATCHDOG_PERIOD_MS = 50 };
+void watchdog_open(void);
+/* Sees to the limits that slow or refuse a workload. `last` is set once it has ended. */
+void watchdog_check(bool last);
+/* The name of a limit that ends the sandbox, or NULL. */
+const char *watchdog_verdict(bool last);
+uint64_t now_ms(void);
+
+#endif
