@@ -44,7 +44,8 @@ export interface Refusal {
 
 /** A response that the gateway gives in place of the upstream's, such as to a token refresh. */
 export interface Answer {
-  answer: { status: number; headers: Record<string, string>; body: string };
+  /** Gets the request's body, which the gateway has refused if it is over 64 KiB. It never rejects. */
+  answer(body: string): Promise<{ status: number; headers: Record<string, string>; body: string }>;
 }
 
 /** Removes real credentials from what an upstream sends back. */
