@@ -1,0 +1,11 @@
+export { absoluteCredentials, credentialFiles } from "./paths.ts";
+export {
+  type Credential,
+  type CredentialInput,
+  type CredentialsInput,
+  type CredentialsPolicy,
+  credentialsSchema,
+  type LoginSettings,
+  type SshSettings,
+} from "./schema.ts";
+export { fileOf, type SecretSource } from "./secret.ts";

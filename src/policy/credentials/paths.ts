@@ -1,0 +1,37 @@
+import { absoluteMint, mintFiles } from "./minters.ts";
+import type { Credential, CredentialsPolicy } from "./schema.ts";
+import { absoluteSource, fileOf } from "./secret.ts";
+
+function absoluteCredential(credential: Credential, resolvePath: (path: string) => string): Credential {
+  const { from, mint, login, ssh } = credential;
+  return {
+    ...credential,
+    from: absoluteSource(from, resolvePath),
+    ...(mint && { mint: absoluteMint(mint, resolvePath) }),
+    ...(login?.ca && { login: { ...login, ca: resolvePath(login.ca) } }),
+    ...(ssh && {
+      ssh: {
+        ...ssh,
+        ...(ssh.passphrase && { passphrase: absoluteSource(ssh.passphrase, resolvePath) }),
+        ...(ssh.knownHosts && { knownHosts: ssh.knownHosts.map((path) => resolvePath(path)) }),
+      },
+    }),
+  };
+}
+
+/** The policy with every host path in it passed through `resolvePath`, which expands `~` and makes it absolute. */
+export function absoluteCredentials(
+  policy: CredentialsPolicy,
+  resolvePath: (path: string) => string,
+): CredentialsPolicy {
+  return Object.fromEntries(
+    Object.entries(policy).map(([name, credential]) => [name, absoluteCredential(credential, resolvePath)]),
+  );
+}
+
+/** The host files that hold this policy's secrets. */
+export function credentialFiles(policy: CredentialsPolicy): string[] {
+  return Object.values(policy)
+    .flatMap(({ from, mint, ssh }) => [fileOf(from), fileOf(ssh?.passphrase), ...(mint ? mintFiles(mint) : [])])
+    .filter((path) => path !== undefined);
+}
