@@ -45,3 +45,5 @@ export const PROFILES: Readonly<Record<ProfileName, Profile>> = {
     sealed: true,
   },
 };
+
+export const PROFILE_NAMES = Object.keys(PROFILES) as ProfileName[];

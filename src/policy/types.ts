@@ -7,8 +7,8 @@ export type ProfileName = "trusted" | "generated" | "multi-tenant" | "research";
 /** What stands between the workload and the host. */
 export type Isolation = "container" | "gvisor" | "microvm" | "wasm";
 
-/** An agent CLI whose hosts, credential and home Cofferdam knows. */
-export type PresetName = "claude-code" | "codex" | "gemini";
+/** An agent CLI whose hosts, credential and home Cofferdam knows. With `:login`, its login serves for an API key. */
+export type PresetName = `${"claude-code" | "codex" | "gemini"}${"" | ":login"}`;
 
 /** A size with its unit, such as `"512MiB"` or `"2GB"`, or a number of bytes. */
 export type Size = string | number;

@@ -1,0 +1,47 @@
+// `npm test [-- FILTER...]`: sets up, builds and runs the tests. Started by root, it also runs them unprivileged.
+import { spawnSync } from "node:child_process";
+import { chmodSync, existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { attempt, IS_ROOT, ROOT } from "./lib/process.mjs";
+import { build, install } from "./lib/setup.mjs";
+import { TO_TEST } from "./lib/system.mjs";
+import { summary, tally } from "./lib/tally.mjs";
+
+/** The suites whose code takes another path without root. */
+const PRIVILEGE_MATTERS = ["test/conformance", "test/state"];
+
+function vitest(launcher, args) {
+  const directory = mkdtempSync("/tmp/cofferdam-report-");
+  const report = join(directory, "report.json");
+  // The unprivileged user writes the report too, and the native loader writes nothing into the checkout.
+  chmodSync(directory, 0o733);
+  const options = ["--configLoader=native", "--reporter=default", "--reporter=json", `--outputFile.json=${report}`];
+  const { status } = spawnSync(
+    process.execPath,
+    [...launcher, "node_modules/vitest/vitest.mjs", "run", ...options, ...args],
+    {
+      cwd: ROOT,
+      stdio: "inherit",
+    },
+  );
+  const counts = tally(existsSync(report) ? JSON.parse(readFileSync(report, "utf8")) : undefined, status === 0);
+  rmSync(directory, { recursive: true });
+  return counts;
+}
+
+const runs = [];
+const finished = await attempt(async () => {
+  await install(TO_TEST);
+  build();
+  const args = process.argv.slice(2);
+  runs.push(vitest([], args));
+  const again = args.length
+    ? args.filter((arg) => PRIVILEGE_MATTERS.some((suite) => arg.startsWith(suite)))
+    : PRIVILEGE_MATTERS;
+  if (!IS_ROOT || again.length === 0) return;
+  console.log(`\nAgain, as an unprivileged user: ${again.join(" ")}`);
+  runs.push(vitest(["scripts/unprivileged.mjs", "node"], again));
+});
+if (!finished) runs.push(tally(undefined, false));
+console.log(summary(runs));
+process.exitCode = runs.some(({ failed }) => failed > 0) ? 1 : 0;

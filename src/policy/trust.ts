@@ -1,0 +1,94 @@
+/** A policy that merely lies in a workspace is used only once its user has trusted it: a clone grants itself nothing. */
+import { createHash } from "node:crypto";
+import {
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  realpathSync,
+  renameSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { CofferdamError, messageOf } from "../errors.ts";
+import { stateDirectory } from "../paths.ts";
+import { printable, shellWord } from "../text.ts";
+import { combine } from "./combine.ts";
+import { absoluteCredentials } from "./credentials/index.ts";
+import { describeGrants } from "./grants.ts";
+import { toLayer } from "./layer.ts";
+import { type PolicyFile, shownPath } from "./source.ts";
+
+const sha256 = (data: string | Uint8Array) => createHash("sha256").update(data).digest("hex");
+
+/** By the place of the name, not of what it links to: a link to a trusted file elsewhere inherits nothing. */
+function recordPath(path: string): string {
+  return join(stateDirectory(), "trust", `${sha256(join(realpathSync(dirname(path)), basename(path)))}.json`);
+}
+
+/** Where a path leads. What does not exist yet is judged by the directory that would hold it. */
+function destination(path: string): string {
+  return existsSync(path) ? realpathSync(path) : join(destination(dirname(path)), basename(path));
+}
+
+/**
+ * Covers what the file says and what its paths lead to. Otherwise a later commit could leave the file alone, and turn
+ * a mounted directory into a link to the user's keys, or swap a CA.
+ */
+function fingerprint({ text, layer: { settings } }: PolicyFile): string {
+  const authorities = [...(settings.egress?.upstreamCa ?? [])];
+  const paths = [settings.workspace?.path ?? [], settings.mounts.map((mount) => mount.path)].flat();
+  absoluteCredentials(settings.credentials ?? {}, (path) => {
+    paths.push(path);
+    return path;
+  });
+  for (const { mint, login } of Object.values(settings.credentials ?? {}))
+    authorities.push(mint?.ca ?? login?.ca ?? "");
+  const contents = authorities.map((path) => existsSync(path) && statSync(path).isFile() && sha256(readFileSync(path)));
+  return sha256(JSON.stringify([text, paths.map(destination), contents]));
+}
+
+/** What the file grants by itself, to a run in its own directory. */
+export function grantsOf({ path, layer }: PolicyFile): string[] {
+  const here = toLayer({ workspace: { path: layer.settings.workspace?.path ?? "." } }, dirname(path), layer.locate);
+  return describeGrants(combine([layer, here]));
+}
+
+function recordOf(file: PolicyFile): string {
+  return `${JSON.stringify({ version: 1, fingerprint: fingerprint(file) })}\n`;
+}
+
+export function trust(file: PolicyFile): void {
+  const path = recordPath(file.path);
+  try {
+    mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+    writeFileSync(`${path}.${process.pid}`, recordOf(file), { mode: 0o600 });
+    renameSync(`${path}.${process.pid}`, path);
+  } catch (cause) {
+    const fix = "Set COFFERDAM_HOME to a directory that you can write.";
+    throw new CofferdamError("policy", `cannot record the trust: ${messageOf(cause)}`, { fix, cause });
+  }
+}
+
+/** Gives whether there was any trust to withdraw. */
+export function distrust(path: string): boolean {
+  const recorded = existsSync(dirname(path)) && existsSync(recordPath(path));
+  if (recorded) rmSync(recordPath(path));
+  return recorded;
+}
+
+export function requireTrust(file: PolicyFile): void {
+  const path = recordPath(file.path);
+  const known = existsSync(path);
+  if (known && readFileSync(path, "utf8") === recordOf(file)) return;
+  const name = shownPath(file.path);
+  const state = known ? "or something that it names has changed since you trusted it" : "is not trusted yet";
+  throw new CofferdamError("policy", `${printable(name)} ${state}. It would grant:`, {
+    fix: [
+      ...grantsOf(file).map((line) => `  ${line}`),
+      "To run without it, name another with --policy FILE.",
+      `If this is what you want: cofferdam trust${dirname(file.path) === process.cwd() ? "" : ` ${shellWord(name)}`}`,
+    ],
+  });
+}
