@@ -34,6 +34,7 @@ export async function hostRequest(url: URL, options: HostRequest = {}): Promise<
     httpProxy: proxy,
     httpsProxy: proxy,
     connect: tls,
+    requestTls: tls,
     proxyTls: tls,
     proxyTunnel: false,
     maxResponseSize: MAX_ANSWER,

@@ -52,6 +52,13 @@ export async function resign(request: HttpRequest, placeholder: string, keys: Aw
     };
   }
 
+  if (service === "s3express" && query.has("session")) {
+    return {
+      refused: "a directory bucket's session is not signed for, since it would put real keys in the sandbox",
+      fix: "Set AWS_S3_DISABLE_EXPRESS_SESSION_AUTH=true.",
+    };
+  }
+
   // A presigned URL gets its signature in a header too, so that the session token is never part of a URL.
   const parts = request.search.slice(1).split("&");
   const kept = parts.filter((part) => part && !PRESIGNING.test([...new URLSearchParams(part).keys()][0] ?? ""));

@@ -1,7 +1,10 @@
+import { createSecureContext, type SecureContext } from "node:tls";
 import * as z from "zod/mini";
 import { CofferdamError } from "../../errors.ts";
+import { hostCertificates } from "../../host-trust.ts";
 import type { MintOf } from "../../policy/credentials/minters.ts";
 import { below, callService, extraTrust, type Reply } from "./http.ts";
+import { servePostgres } from "./postgres/index.ts";
 import type { Lease, LeaseRecord, MintContext, Minter } from "./types.ts";
 
 const term = { lease_duration: z.number(), renewable: z.boolean() };
@@ -30,12 +33,17 @@ export function createMinter(mint: MintOf<"vault">, context: MintContext): Minte
       });
   };
   return {
-    mint: async () => lease(mint, await connect()),
+    mint: async () => lease(mint, await connect(), await databaseTrust(mint, context)),
     reclaim: async (record) => revoke(record, await connect()),
   };
 }
 
-async function lease(mint: MintOf<"vault">, call: Call): Promise<Lease> {
+async function databaseTrust({ postgres }: MintOf<"vault">, context: MintContext): Promise<SecureContext | undefined> {
+  if (!postgres || postgres.tls === false) return undefined;
+  return createSecureContext({ ca: [...hostCertificates(), ...(await extraTrust(postgres.ca, context))] });
+}
+
+async function lease(mint: MintOf<"vault">, call: Call, trust: SecureContext | undefined): Promise<Lease> {
   const isToken = mint.path.startsWith("auth/token/create");
   await checkRevocable(
     isToken ? ["auth/token/revoke-accessor"] : [`sys/leases/revoke/${mint.path}/*`, "sys/leases/revoke"],
@@ -61,12 +69,14 @@ async function lease(mint: MintOf<"vault">, call: Call): Promise<Lease> {
     throw error;
   }
 
+  const { secret, user, env } = picked;
   const minted: Lease = {
-    secret: picked.secret,
-    secrets: [picked.secret],
+    secret,
+    secrets: [secret],
     expiresAt: seconds > 0 ? asked + seconds * 1000 : Infinity,
     record,
-    env: () => picked.env,
+    env: () => env,
+    serve: user ? (connection) => servePostgres(connection, { user, password: secret, trust }) : undefined,
     async renew() {
       if (!renewable) return false;
       const now = Date.now();
@@ -95,7 +105,7 @@ async function checkRevocable(paths: string[], call: Call): Promise<void> {
   });
 }
 
-function pick(mint: MintOf<"vault">, data: Record<string, unknown>): { secret: string; env: Record<string, string> } {
+function pick(mint: MintOf<"vault">, data: Record<string, unknown>) {
   const field = (name: string) => {
     const value = data[name];
     if (typeof value === "string" && value) return value;
@@ -111,7 +121,7 @@ function pick(mint: MintOf<"vault">, data: Record<string, unknown>): { secret: s
       fix: "Remove it from `reveal`.",
     });
   }
-  return { secret, env };
+  return { secret, env, user: mint.postgres && field("username") };
 }
 
 async function revoke({ kind, handle }: LeaseRecord, call: Call): Promise<void> {

@@ -118,7 +118,7 @@ async function sourcesOf(url: URL, token: string | undefined, ca: string[]): Pro
 
   // With no `api`, Cargo itself declines to publish, and with no `auth-required` it wants no token.
   const body = JSON.stringify({ dl: served ? `${guestUrl(root)}${rest}` : template });
-  const answer = { status: 200, headers: { "content-type": "application/json" }, body };
+  const answer = async () => ({ status: 200, headers: { "content-type": "application/json" }, body });
   const index: Source = {
     url,
     ca,

@@ -2,6 +2,7 @@
 import { execFile } from "node:child_process";
 import { createHash, randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, realpathSync, renameSync, statSync, writeFileSync } from "node:fs";
+import { homedir } from "node:os";
 import { basename, dirname, isAbsolute, join } from "node:path";
 import { promisify } from "node:util";
 import { parse } from "ini";
@@ -14,6 +15,8 @@ import { readSettings } from "./settings.ts";
 const answerSchema = z.object({ registry: z.optional(z.string()), userconfig: z.string(), globalconfig: z.string() });
 type NpmAnswer = z.output<typeof answerSchema>;
 const cacheSchema = z.object({ version: z.literal(1), stamp: z.string(), answer: answerSchema });
+
+const OF_REGISTRIES = /^npm_config_(.*registry.*|\/\/.*|(user|global)config|ca|cafile)$/;
 
 export interface NpmSettings {
   values: Record<string, string>;
@@ -42,13 +45,14 @@ export async function npmSettings(): Promise<NpmSettings> {
 
 /**
  * `npm run` and `npx` export the project's .npmrc as lower-case `npm_config_*` and as NODE_OPTIONS, and put the
- * project's programs first on PATH.
+ * project's programs first on PATH. Those variables are the user's own only where the project has no such file.
  */
 function ownEnvironment(): NodeJS.ProcessEnv {
   const underNpm = process.env.npm_execpath ?? process.env.npm_config_user_agent;
-  const own = Object.entries(process.env).filter(
-    ([name]) => name !== "NODE_OPTIONS" && !(underNpm && name.startsWith("npm_")),
-  );
+  const project = process.env.npm_config_local_prefix;
+  const mixed = !project || (project !== homedir() && existsSync(join(project, ".npmrc")));
+  const isOwn = (name: string) => !underNpm || !name.startsWith("npm_") || (!mixed && OF_REGISTRIES.test(name));
+  const own = Object.entries(process.env).filter(([name]) => name !== "NODE_OPTIONS" && isOwn(name));
   const path = (process.env.PATH ?? "").split(":").filter((it) => isAbsolute(it) && !it.includes("/node_modules/"));
   return { ...Object.fromEntries(own), PATH: path.join(":") };
 }
@@ -72,6 +76,8 @@ async function askNpm(env: NodeJS.ProcessEnv): Promise<NpmAnswer> {
     });
   });
   const answer = answerSchema.parse(JSON.parse(stdout));
+  // An address with a password must not be stored. The file or variable that gave it is read anyway.
+  if (answer.registry?.includes("@")) answer.registry = undefined;
   // A version manager's shim can start another npm tomorrow with no change to its own file.
   if (basename(realpathSync(npm)) === "npm-cli.js") {
     mkdirSync(dirname(cache), { recursive: true, mode: 0o700 });

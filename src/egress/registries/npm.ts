@@ -31,8 +31,9 @@ export const preset: Preset = {
     // A made-up name must not reach a lock file, where it would break installs outside. With one server, npm can keep
     // the real addresses and send every download to its registry. With several, it can only leave addresses out.
     const madeUp = urls.some(hasMadeUpName);
-    const redirected = madeUp && urls.every((url) => url.origin === main.origin);
+    const redirected = madeUp && urls.every((url) => url.href === main.href);
     const omitAddresses = (madeUp && !redirected) || values["omit-lockfile-registry-resolved"] === "true";
+    const replaceHost = redirected ? "always" : values["replace-registry-host"];
 
     const ca = [...certificatesAt(values.cafile), ...(values.ca ? [values.ca.replaceAll("\\n", "\n")] : [])];
     const sources = urls.map(
@@ -54,12 +55,13 @@ export const preset: Preset = {
     );
 
     const env = {
+      // A variable outranks the workspace's .npmrc, whose registry would be refused.
       npm_config_registry: guestUrl(main).href,
       npm_config_globalconfig: GUEST_NPMRC,
       // An audit uploads the dependency tree, and the update check asks for a package that a list may not allow.
       npm_config_audit: "false",
       npm_config_update_notifier: "false",
-      ...(redirected && { npm_config_replace_registry_host: "always" }),
+      ...(replaceHost && { npm_config_replace_registry_host: replaceHost }),
       ...(omitAddresses && { npm_config_omit_lockfile_registry_resolved: "true" }),
     };
     const npmrc = Object.fromEntries([...scopes].map(([scope, url]) => [`${scope}:registry`, guestUrl(url).href]));

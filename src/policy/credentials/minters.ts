@@ -28,6 +28,15 @@ const vault = z.strictObject({
   field: z.optional(text),
   /** Variables inside, each given a field that is no secret: `{ PGUSER: username }`. */
   reveal: z.optional(z.record(z.string().check(z.regex(/^[A-Za-z_]\w*$/)), text)),
+  /** Makes the gateway log in with the lease at the credential's `tcp://` hosts. */
+  postgres: z.optional(
+    z.strictObject({
+      /** A PEM file added to the host's trust store for the database's certificate. */
+      ca,
+      /** False for a server without TLS, to which only SCRAM is then spoken. */
+      tls: z.optional(z.boolean()),
+    }),
+  ),
 });
 
 const aws = z.strictObject({
@@ -93,6 +102,9 @@ export type MintOf<Type extends Mint["type"]> = Extract<Mint, { type: Type }>;
 /** The same settings with every path made absolute. */
 export function absoluteMint(mint: Mint, resolvePath: (path: string) => string): Mint {
   const resolved = { ...mint, ...(mint.ca && { ca: resolvePath(mint.ca) }) };
+  if (resolved.type === "vault" && resolved.postgres?.ca) {
+    return { ...resolved, postgres: { ...resolved.postgres, ca: resolvePath(resolved.postgres.ca) } };
+  }
   const [subject] = mintFiles(mint);
   if (resolved.type !== "oauth" || !subject) return resolved;
   return { ...resolved, exchange: { ...resolved.exchange, subject: `file:${resolvePath(subject)}` } };
