@@ -8,7 +8,13 @@ function absoluteCredential(credential: Credential, resolvePath: (path: string) 
     ...credential,
     from: absoluteSource(from, resolvePath),
     ...(mint && { mint: absoluteMint(mint, resolvePath) }),
-    ...(login?.ca && { login: { ...login, ca: resolvePath(login.ca) } }),
+    ...(login && {
+      login: {
+        ...login,
+        ...(login.ca && { ca: resolvePath(login.ca) }),
+        ...(login.clientSecret && { clientSecret: absoluteSource(login.clientSecret, resolvePath) }),
+      },
+    }),
     ...(ssh && {
       ssh: {
         ...ssh,
@@ -32,6 +38,9 @@ export function absoluteCredentials(
 /** The host files that hold this policy's secrets. */
 export function credentialFiles(policy: CredentialsPolicy): string[] {
   return Object.values(policy)
-    .flatMap(({ from, mint, ssh }) => [fileOf(from), fileOf(ssh?.passphrase), ...(mint ? mintFiles(mint) : [])])
+    .flatMap(({ from, mint, login, ssh }) => [
+      ...[from, ssh?.passphrase, login?.clientSecret].map(fileOf),
+      ...(mint ? mintFiles(mint) : []),
+    ])
     .filter((path) => path !== undefined);
 }

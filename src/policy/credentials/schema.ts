@@ -38,6 +38,7 @@ const login = z.strictObject({
   path: z.optional(z.string().check(z.regex(/^~(?:\/(?!\.\.?(?:\/|$))[^/]+)+$/, "expected a path below ~/"))),
   tokenUrl: z.optional(serviceUrl),
   clientId: z.optional(text),
+  clientSecret: z.optional(secretSchema),
   /** A PEM file added to the host's trust store for the refresh. */
   ca: z.optional(text),
 });
@@ -63,7 +64,7 @@ const fields = z.strictObject({
   paths: z.optional(someOf),
   /** A header that carries it, beside the usual ones. */
   header: z.optional(header),
-  /** The only user name that it may be paired with, in HTTP authentication or SSH. */
+  /** The only user name that it may be paired with, in HTTP authentication or SSH. For SSH, by default, `git`. */
   user: z.optional(text),
   /** Headers, query parameters and cookies that may carry values of the workload's own to these hosts. */
   allowForeign: z.optional(z.array(text)),
@@ -83,6 +84,12 @@ export type Credential = Omit<Fields, "hosts" | "methods" | "paths"> & { hosts: 
 export type LoginSettings = z.output<typeof login>;
 export type SshSettings = z.output<typeof ssh>;
 
+/** The protocol other than HTTP in which the gateway logs in with this credential. */
+function tcpProtocol({ ssh, mint }: Fields): { name: string; port: number } | undefined {
+  if (ssh) return { name: "SSH", port: 22 };
+  return mint?.type === "vault" && mint.postgres ? { name: "PostgreSQL", port: 5432 } : undefined;
+}
+
 /** The first key that would have no effect beside the others, and why. */
 function findConflict(credential: Fields): [key: string, problem: string] | undefined {
   const { from, mint, login, ssh } = credential;
@@ -93,25 +100,33 @@ function findConflict(credential: Fields): [key: string, problem: string] | unde
   if (from === "ssh-agent" && !ssh) return ["from", "ssh-agent needs `ssh: {}` beside it"];
   if (from === "ssh-agent" && ssh?.passphrase) return ["ssh", "an agent's keys take no passphrase"];
   if (login && !fileOf(from)) return ["from", "a login is kept in a file; write file:PATH"];
-  if (login?.format === "oauth" && !(login.tokenUrl && login.path)) return ["login", "needs tokenUrl and path"];
+  if (login?.format === "oauth" && !(login.tokenUrl && login.clientId && login.path))
+    return ["login", "needs tokenUrl, clientId and path"];
   const rereadable = !(mint ?? login ?? ssh) && (typeof from !== "string" || fileOf(from));
   if (credential.refresh !== undefined && !rereadable) return ["refresh", "is for a plain file: or command source"];
   if (ssh?.commands === "any" && (ssh.repositories || ssh.push === false)) {
     return ["ssh", "repositories and push cannot be enforced with commands: any"];
   }
-  const httpOnly = ssh && (["methods", "paths", "header", "allowForeign"] as const).find((key) => credential[key]);
-  return httpOnly && [httpOnly, "is for HTTP, not SSH"];
+  const protocol = tcpProtocol(credential);
+  const httpOnly = (["methods", "paths", "header", "allowForeign"] as const).find((key) => credential[key]);
+  return protocol && httpOnly && [httpOnly, `is for HTTP, not ${protocol.name}`];
 }
 
-function bindHost(host: string | HostRule, { methods, paths, ssh }: Fields): HostRule | TcpRule {
+function bindHost(host: string | HostRule, credential: Fields): HostRule | TcpRule {
+  const { methods, paths } = credential;
+  const protocol = tcpProtocol(credential);
   const rule = typeof host === "string" ? parseRule(host) : host;
   const refuse = (problem: string, fix: string) => new CofferdamError("policy", problem, { fix });
   if ("registry" in rule) throw refuse("a registry is no host", "Its token comes from your package manager's settings");
   if ("tcp" in rule) {
-    if (ssh) return rule;
+    if (protocol) return rule;
     throw refuse("nothing is attached to bytes that are relayed unread", "Name an HTTPS host, or add `ssh: {}`");
   }
-  if (ssh) throw refuse("an SSH key is bound to tcp:// hosts", `Write tcp://${rule.host}:${rule.port ?? 22}`);
+  if (protocol)
+    throw refuse(
+      `a credential for ${protocol.name} is bound to tcp:// hosts`,
+      `Write tcp://${rule.host}:${rule.port ?? protocol.port}`,
+    );
   if ((methods && rule.methods) || (paths && rule.paths)) {
     throw refuse(`${formatRule(rule)} has methods or paths, and so has its credential`, "Give them in one place");
   }

@@ -1,0 +1,34 @@
+import { listRevocations, restoreAgent, revokeAgent, type Subject, undoCommand } from "../credentials/revocations.ts";
+import { CofferdamError } from "../errors.ts";
+import { printable } from "../text.ts";
+
+export interface RevokeOptions {
+  agent?: string;
+  tenant?: string;
+  undo?: boolean;
+  json?: boolean;
+}
+
+function describe({ agent, tenant }: Subject): string {
+  return printable(tenant ? `${agent} of ${tenant}` : agent);
+}
+
+/** Cuts off an agent, or undoes that. Without an agent, it lists those that are cut off. */
+export async function revoke({ agent, tenant, undo, json }: RevokeOptions): Promise<void> {
+  if (agent === undefined) {
+    if (undo || tenant !== undefined)
+      throw new CofferdamError("credential", "no agent is named", { fix: "Add --agent NAME" });
+    const revocations = listRevocations();
+    const lines = revocations.map((revocation) => `${describe(revocation)}  since ${revocation.since}`);
+    return console.log(json ? JSON.stringify(revocations) : lines.join("\n") || "No agent is revoked.");
+  }
+  const subject = { agent, tenant };
+  if (undo) restoreAgent(subject);
+  else revokeAgent(subject);
+  if (json) console.log(JSON.stringify({ ...subject, revoked: !undo }));
+  else if (undo) console.log(`The agent ${describe(subject)} may run again.`);
+  else
+    console.log(
+      `The agent ${describe(subject)} is revoked: its runs end, and no new one starts.\n  To undo: ${undoCommand(subject)}`,
+    );
+}

@@ -1,0 +1,108 @@
+import { Transform } from "node:stream";
+import type { Scrubber } from "../policy/ports.ts";
+import { echoesOf } from "./echoes.ts";
+
+/**
+ * How much of a secret decides whether the end of a chunk is held back. Were all of it compared, a workload could have
+ * guesses echoed, watch which ones are delayed, and so learn the secret one character at a time.
+ */
+const LEAD_BYTES = 3;
+const UNMISTAKABLE_LENGTH = 12;
+const TOKEN_BYTES = Buffer.from("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=_.~-");
+
+/** One spelling of a secret. */
+interface Needle {
+  bytes: Buffer;
+  /** The bytes as a header holds them. */
+  text: string;
+  blank: string;
+  /** The bytes that tokens in general, and this one, are made of. */
+  alphabet: Set<number>;
+}
+
+function needlesOf(secret: string): Needle[] {
+  return [...echoesOf(secret)].map(([spelling, blank]) => {
+    const bytes = Buffer.from(spelling);
+    return { bytes, text: bytes.toString("latin1"), blank, alphabet: new Set([...TOKEN_BYTES, ...bytes]) };
+  });
+}
+
+/** Every value that one credential has had. */
+export class Secrets {
+  readonly #bySecret = new Map<string, Needle[]>();
+  needles: readonly Needle[] = [];
+
+  add(secret: string): void {
+    if (secret === "" || this.#bySecret.has(secret)) return;
+    this.#bySecret.set(secret, needlesOf(secret));
+    this.needles = [...this.#bySecret.values()].flat();
+  }
+
+  /** A short one is passed over: ordinary words would be taken for it. */
+  occurIn(text: string): boolean {
+    return [...this.#bySecret.keys()].some((secret) => secret.length >= UNMISTAKABLE_LENGTH && text.includes(secret));
+  }
+
+  /** For a value that no longer opens anything. Each one kept costs a search of every response. */
+  forget(secret: string): void {
+    this.#bySecret.delete(secret);
+    this.needles = [...this.#bySecret.values()].flat();
+  }
+}
+
+/** Searches the original, so that blanking one secret cannot hide another that overlaps it. Copies only on a find. */
+function blankAll(original: Buffer, needles: readonly Needle[], blanked?: Buffer): Buffer {
+  let output = blanked;
+  for (const { bytes, blank } of needles) {
+    for (let at = original.indexOf(bytes); at >= 0; at = original.indexOf(bytes, at + 1)) {
+      output ??= Buffer.from(original);
+      output.fill(blank, at, at + bytes.length);
+    }
+  }
+  return output ?? original;
+}
+
+/** Where the end of `data` that could begin this needle starts. */
+function startOfDoubt(data: Buffer, { bytes, alphabet }: Needle): number {
+  let start = data.length;
+  while (start > 0 && data.length - start < bytes.length - 1 && alphabet.has(data[start - 1] ?? 0)) start--;
+  for (; start < data.length; start++) {
+    const length = Math.min(LEAD_BYTES, data.length - start);
+    if (data[start] === bytes[0] && data.compare(bytes, 0, length, start, start + length) === 0) break;
+  }
+  return start;
+}
+
+function scrubStream(current: () => Needle[]): Transform {
+  let held: Buffer = Buffer.alloc(0);
+  let heldBlanked = held;
+  return new Transform({
+    transform(chunk: Buffer, _encoding, done) {
+      const needles = current();
+      const data = held.length > 0 ? Buffer.concat([held, chunk]) : chunk;
+      const output = blankAll(
+        data,
+        needles,
+        held.equals(heldBlanked) ? undefined : Buffer.concat([heldBlanked, chunk]),
+      );
+      const cut = needles.reduce((least, needle) => Math.min(least, startOfDoubt(data, needle)), data.length);
+      [held, heldBlanked] = [Buffer.from(data.subarray(cut)), Buffer.from(output.subarray(cut))];
+      done(null, cut > 0 ? output.subarray(0, cut) : undefined);
+    },
+    flush(done) {
+      done(null, heldBlanked.length > 0 ? heldBlanked : undefined);
+    },
+  });
+}
+
+/** Covers values that are added later too, since a credential can be refreshed while a response streams. */
+export function createScrubber(covered: readonly Secrets[]): Scrubber {
+  const current = () => covered.flatMap(({ needles }) => needles);
+  return {
+    text(value) {
+      const found = current().filter(({ text }) => value.includes(text));
+      return found.length > 0 ? blankAll(Buffer.from(value, "latin1"), found).toString("latin1") : value;
+    },
+    stream: () => scrubStream(current),
+  };
+}
