@@ -87,7 +87,8 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
       (layer) => layer.settings.mounts,
       ({ target }) => target,
     ),
-    home: last((settings) => settings.home) ?? preset?.agent,
+    home: last((settings) => settings.home) ?? preset?.home,
+    seeds: preset?.seeds ?? {},
     env: { ...preset?.env, ...Object.fromEntries(variables.map(([name, value]) => [name, String(value)])) },
     publish: gather(
       layers,
@@ -117,7 +118,7 @@ function* outsideProfile({ profile, isolation, image, egress, credentials, publi
     yield {
       path: ["isolation"],
       message: `${isolation} is weaker than the "${profile}" profile allows, whose floor is ${floor}`,
-      fix: `Use ${tiers.join(" or ")}. For ${PROFILES[weaker].purpose}: --profile ${weaker}`,
+      fix: `Use one of: ${tiers.join(", ")}\nFor ${PROFILES[weaker].purpose}: --profile ${weaker}`,
     };
   }
   if (hostile && !image) {

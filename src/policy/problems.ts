@@ -51,7 +51,7 @@ export function nearest(word: string, choices: readonly string[]): string | unde
   return best && distance(typed, best) <= Math.max(2, typed.length / 3) ? choices[folded.indexOf(best)] : undefined;
 }
 
-function suggest(word: string, choices: readonly string[]): string {
+export function suggest(word: string, choices: readonly string[]): string {
   const meant = nearest(word, choices);
   return meant ? `Did you mean "${meant}"?` : `Use one of: ${choices.join(", ")}`;
 }

@@ -9,7 +9,7 @@ import { nearest } from "./problems.ts";
 import { formatSize } from "./units.ts";
 
 export const POLICY_FILE = "cofferdam.yaml";
-const DISCOVERED = [POLICY_FILE, "cofferdam.yml", "cofferdam.json"];
+export const DISCOVERED = [POLICY_FILE, "cofferdam.yml", "cofferdam.json"];
 const MOST_BYTES = 256 * 1024;
 
 /** A policy file, read once: what is trusted is what is parsed. */

@@ -10,12 +10,12 @@ import {
   statSync,
   writeFileSync,
 } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { CofferdamError, messageOf } from "../errors.ts";
-import { stateDirectory } from "../paths.ts";
+import { isWithin, stateDirectory } from "../paths.ts";
 import { printable, shellWord } from "../text.ts";
 import { combine } from "./combine.ts";
-import { absoluteCredentials } from "./credentials/index.ts";
+import { absoluteCredentials, credentialFiles } from "./credentials/index.ts";
 import { describeGrants } from "./grants.ts";
 import { toLayer } from "./layer.ts";
 import { type PolicyFile, shownPath } from "./source.ts";
@@ -33,20 +33,27 @@ function destination(path: string): string {
 }
 
 /**
- * Covers what the file says and what its paths lead to. Otherwise a later commit could leave the file alone, and turn
- * a mounted directory into a link to the user's keys, or swap a CA.
+ * Covers what the file says, where its paths lead, and what the files beside it that it names hold. Otherwise a later
+ * commit could leave the policy alone, and turn a mounted directory into a link to the user's keys, swap a CA, or
+ * rewrite a script that the host runs for a credential.
  */
-function fingerprint({ text, layer: { settings } }: PolicyFile): string {
-  const authorities = [...(settings.egress?.upstreamCa ?? [])];
-  const paths = [settings.workspace?.path ?? [], settings.mounts.map((mount) => mount.path)].flat();
-  absoluteCredentials(settings.credentials ?? {}, (path) => {
-    paths.push(path);
-    return path;
+function fingerprint({ path, text, layer: { settings } }: PolicyFile): string {
+  const { workspace, mounts, egress, credentials = {} } = settings;
+  const directory = dirname(path);
+  const places = [workspace?.path ?? [], mounts.map((mount) => mount.path)].flat();
+  const files = [...(egress?.upstreamCa ?? [])];
+  absoluteCredentials(credentials, (file) => {
+    files.push(file);
+    return file;
   });
-  for (const { mint, login } of Object.values(settings.credentials ?? {}))
-    authorities.push(mint?.ca ?? login?.ca ?? "");
-  const contents = authorities.map((path) => existsSync(path) && statSync(path).isFile() && sha256(readFileSync(path)));
-  return sha256(JSON.stringify([text, paths.map(destination), contents]));
+  const words = Object.values(credentials)
+    .flatMap(({ from, ssh }) => [from, ssh?.passphrase])
+    .flatMap((source) => (typeof source === "object" ? source.command : []));
+  const secrets = credentialFiles(credentials);
+  const contents = [...files, ...words.map((word) => resolve("/", word))]
+    .filter((file) => isWithin(file, directory) && !secrets.includes(file))
+    .map((file) => existsSync(file) && statSync(file).isFile() && sha256(readFileSync(file)));
+  return sha256(JSON.stringify([text, [...places, ...files].map(destination), contents]));
 }
 
 /** What the file grants by itself, to a run in its own directory. */
@@ -59,7 +66,7 @@ function recordOf(file: PolicyFile): string {
   return `${JSON.stringify({ version: 1, fingerprint: fingerprint(file) })}\n`;
 }
 
-export function trust(file: PolicyFile): void {
+export function recordTrust(file: PolicyFile): void {
   const path = recordPath(file.path);
   try {
     mkdirSync(dirname(path), { recursive: true, mode: 0o700 });

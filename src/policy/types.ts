@@ -108,6 +108,8 @@ export interface Policy {
   /** The name of a home that persists for this project. */
   home?: string;
   env: Record<string, string>;
+  /** A preset's default settings, by their path inside. One below `~/` is written only if it is not there yet. */
+  seeds: Record<string, string>;
   /** A `host` of 0 is any free port. */
   publish: { host: number; sandbox: number }[];
   egress: EgressPolicy;
