@@ -1,4 +1,5 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { delimiter, dirname, join } from "node:path";
 
 /** Where Debian, Fedora, SUSE and Alpine keep their bundle. */
 const SYSTEM_BUNDLES = [
@@ -13,28 +14,40 @@ export function pemCertificates(text: string): string[] {
   return text.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [];
 }
 
-function readCertificates(path: string | undefined): string[] {
+/** Node and OpenSSL also pass over a setting that names nothing readable. Trusting less fails closed. */
+function orNone(read: () => string[]): string[] {
   try {
-    return path ? pemCertificates(readFileSync(path, "latin1")) : [];
+    return read();
   } catch {
-    // Node and OpenSSL also pass over a setting that names no readable file. Trusting less fails closed.
     return [];
   }
 }
 
-/** The distribution's own bundle, as PEM. */
-export function systemCertificates(): string[] {
-  return readCertificates(SYSTEM_BUNDLES.find(existsSync));
+function readCertificates(path: string | undefined): string[] {
+  return path ? orNone(() => pemCertificates(readFileSync(path, "latin1"))) : [];
 }
 
-/** Every CA that this host trusts, as PEM: the system's bundle, `SSL_CERT_FILE` and `NODE_EXTRA_CA_CERTS`. */
+/** As in OpenSSL, only the files that are named by their subject's hash count. */
+function hashedFiles(directory: string): string[] {
+  const names = orNone(() => readdirSync(directory)).filter((name) => /^[\da-f]{8}\.\d+$/.test(name));
+  return names.map((name) => join(directory, name));
+}
+
+/** The path of the distribution's own bundle. */
+export function systemBundle(): string | undefined {
+  return SYSTEM_BUNDLES.find((path) => existsSync(path));
+}
+
+/**
+ * Every CA that this host trusts, as PEM: the system's bundle, `SSL_CERT_FILE`, `SSL_CERT_DIR` and
+ * `NODE_EXTRA_CA_CERTS`.
+ */
 export function hostCertificates(): string[] {
-  const system = systemCertificates();
-  return [
-    ...new Set([
-      ...(system.length > 0 ? system : process.getBuiltinModule("node:tls").rootCertificates),
-      ...readCertificates(process.env.SSL_CERT_FILE),
-      ...readCertificates(process.env.NODE_EXTRA_CA_CERTS),
-    ]),
-  ];
+  const { SSL_CERT_FILE, SSL_CERT_DIR = "", NODE_EXTRA_CA_CERTS } = process.env;
+  const bundle = systemBundle();
+  // The bundle's own directory repeats it, a file at a time.
+  const directories = SSL_CERT_DIR.split(delimiter).filter((path) => path && path !== dirname(bundle ?? ""));
+  const files = new Set([bundle, SSL_CERT_FILE, NODE_EXTRA_CA_CERTS, ...directories.flatMap(hashedFiles)]);
+  const builtIn = bundle ? [] : process.getBuiltinModule("node:tls").rootCertificates;
+  return [...new Set([...builtIn, ...[...files].flatMap(readCertificates)])];
 }

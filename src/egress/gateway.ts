@@ -1,0 +1,147 @@
+import { readFileSync } from "node:fs";
+import type { Socket } from "node:net";
+import { CofferdamError, errnoOf } from "../errors.ts";
+import type { Recorder } from "../evidence/events.ts";
+import { pemCertificates } from "../host-trust.ts";
+import { type EgressPolicy, type EgressRule, parseRule } from "../policy/egress/index.ts";
+import type { CredentialPort, GuestSetup } from "../policy/ports.ts";
+import { Access } from "./access.ts";
+import { Budget } from "./budget.ts";
+import { CAPS, type Caps } from "./caps.ts";
+import { type Context, ignore, Sockets } from "./context.ts";
+import { RESOLVER_ADDRESS, Resolver } from "./dns.ts";
+import { NameTable } from "./names.ts";
+import type { Switchboard } from "./switchboard.ts";
+import { Authority } from "./tls/authority.ts";
+import { guestTrust } from "./tls/guest-trust.ts";
+
+export interface GatewayOptions {
+  policy: EgressPolicy;
+  runId: string;
+  record: Recorder;
+  credentials: CredentialPort;
+  caps?: Partial<Caps>;
+}
+
+/** One run's only way out. It is handed every connection and DNS query that the workload makes. */
+export class Gateway {
+  /** The trust stores and settings that clients inside need. */
+  setup: GuestSetup = { env: {}, files: {} };
+  /** Settings files that hold registry tokens. The sandbox must not see them. */
+  hostPaths: string[] = [];
+  readonly #context: Context;
+  readonly #names: NameTable;
+  readonly #resolver: Resolver;
+  readonly #clients = new Sockets();
+  #switchboard: Promise<Switchboard> | undefined;
+  #additions: Promise<void> = Promise.resolve();
+  #closed = false;
+
+  private constructor({ policy, runId, record, credentials, caps }: GatewayOptions) {
+    const access = new Access(policy.deny);
+    this.#context = {
+      policy,
+      runId,
+      record,
+      credentials,
+      access,
+      caps: { ...CAPS, ...caps },
+      budget: new Budget(policy.budget, record),
+      authority: new Authority(runId),
+      upstreamCa: policy.upstreamCa.flatMap(readCertificateFile),
+    };
+    this.#names = new NameTable(this.#context.caps.names);
+    this.#resolver = new Resolver(this.#names, access, record);
+  }
+
+  static async create(options: GatewayOptions): Promise<Gateway> {
+    const gateway = new Gateway(options);
+    await gateway.#add(options.policy.allow);
+    const { access, authority, upstreamCa, policy } = gateway.#context;
+    const setups = [
+      guestTrust(authority.certificate, policy.allow.length > 0 ? upstreamCa : undefined),
+      ...access.registries.map((registry) => registry.setup),
+    ];
+    gateway.setup = {
+      env: Object.assign({}, ...setups.map(({ env }) => env)),
+      files: Object.assign({}, ...setups.map(({ files }) => files)),
+    };
+    gateway.hostPaths = access.registries.flatMap((registry) => registry.hostPaths);
+    return gateway;
+  }
+
+  /** Takes over a paused socket that the workload meant for this address. It never throws. */
+  accept(socket: Socket, intended: { address: string; port: number }): void {
+    this.#clients.add(socket);
+    if (!socket.destroyed) this.#route(socket, intended).catch(() => socket.destroy());
+  }
+
+  /** Answers a DNS datagram. */
+  resolve(query: Buffer): Buffer | undefined {
+    return this.#closed ? undefined : this.#resolver.resolve(query);
+  }
+
+  /** Adds a rule, in the form that `--allow` takes. Open connections follow it from their next request. */
+  async allow(rule: string): Promise<void> {
+    await this.#add([parseRule(rule)]);
+  }
+
+  /** Cuts every connection. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    await Promise.all([this.#clients.close(), this.#switchboard?.then((board) => board.close(), ignore)]);
+  }
+
+  #add(rules: EgressRule[]): Promise<void> {
+    const { access, credentials } = this.#context;
+    const added = this.#additions.then(() =>
+      access.add(rules, ({ host, port, secrets }) => {
+        for (const secret of secrets) credentials.protect({ host, port }, secret);
+      }),
+    );
+    this.#additions = added.catch(ignore);
+    return added;
+  }
+
+  async #route(socket: Socket, { address, port }: { address: string; port: number }): Promise<void> {
+    const { caps, record } = this.#context;
+    const name = this.#names.at(address);
+    const target = `${name?.host ?? (address.includes(":") ? `[${address}]` : address)}:${port}`;
+    const refuse = (reason: string) => {
+      record({ type: "egress", parent: name?.event, decision: "deny", target, reason });
+      socket.resetAndDestroy();
+    };
+    if (this.#clients.size > caps.connections) return refuse(`the run has ${caps.connections} connections open`);
+    socket.allowHalfOpen = true;
+    socket.setNoDelay(true);
+    if (address === RESOLVER_ADDRESS && port === 53) {
+      return this.#resolver.serve(socket.setTimeout(caps.unusedTime, () => socket.destroy()));
+    }
+    if (!name) return refuse("a bare address is never allowed; give it a name under egress.pin, and allow that name");
+
+    // TLS, HTTP and the host's trust store load with the first connection, which many runs never make.
+    this.#switchboard ??= import("./switchboard.ts").then(({ Switchboard }) => new Switchboard(this.#context));
+    const connection = { destination: { host: name.host, port }, target, parent: name.event };
+    await (await this.#switchboard).serve(socket, { ...connection, secure: false, logged: false });
+  }
+}
+
+function readCertificateFile(path: string): string[] {
+  const refuse = (problem: string, fix: string) =>
+    new CofferdamError("egress", `egress.upstreamCa: ${path} ${problem}`, { fix });
+  let text: string;
+  try {
+    text = readFileSync(path, "latin1");
+  } catch (error) {
+    throw refuse(`cannot be read (${errnoOf(error)})`, "Name a file of PEM certificates");
+  }
+  const certificates = pemCertificates(text);
+  const convert = "Save it as PEM in ASCII; from DER: openssl x509 -inform der -in FILE -out ca.pem";
+  if (certificates.length === 0) throw refuse("holds no PEM certificate", convert);
+  try {
+    const { X509Certificate } = process.getBuiltinModule("node:crypto");
+    return certificates.map((pem) => new X509Certificate(pem).toString().trim());
+  } catch {
+    throw refuse("holds a damaged certificate", "Export it again");
+  }
+}

@@ -1,0 +1,87 @@
+import { createHash } from "node:crypto";
+import type { Readable } from "node:stream";
+import { finished } from "node:stream/promises";
+import type { Scrubber } from "../../policy/ports.ts";
+import { Refused } from "../refusal.ts";
+import { groupHeaders, type Headers, type RawHeaders } from "./message.ts";
+import { unreadable } from "./scrub.ts";
+
+/** RFC 6455, section 1.3. */
+const ACCEPT_SUFFIX = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
+const [FINAL, RESERVED, CONTROL, MASKED] = [0x80, 0x70, 0x08, 0x80];
+/** A longer frame is passed on as several fragments, so that it is never held whole. */
+const MAX_FRAGMENT = 256 * 1024;
+
+/** Bytes go unread only to a server that shows it is now speaking WebSocket, and so will not take them for requests. */
+export function checkHandshake(asked: Headers, raw: RawHeaders, scrubbed: boolean): void {
+  const headers = groupHeaders(raw);
+  const accept = createHash("sha1").update(`${asked["sec-websocket-key"]}${ACCEPT_SUFFIX}`).digest("base64");
+  if (String(headers.upgrade).toLowerCase() !== "websocket" || headers["sec-websocket-accept"] !== accept) {
+    throw new Refused({ reason: "the server switched to something other than a WebSocket", status: 502 });
+  }
+  if (scrubbed && headers["sec-websocket-extensions"]) throw unreadable("its WebSocket uses an extension");
+}
+
+function frame(first: number, payload: Buffer): Buffer {
+  const size = payload.length;
+  const length =
+    size < 126 ? [size] : size < 0x1_0000 ? [126, size >> 8, size] : [127, 0, 0, 0, 0, 0, size >> 16, size >> 8, size];
+  return Buffer.concat([Buffer.of(first, ...length), payload]);
+}
+
+/** Gives a function that reads exactly so many bytes, or undefined at the end. */
+function exactReader(source: Readable): (size: number) => Promise<Buffer | undefined> {
+  const chunks = source.iterator({ destroyOnReturn: false });
+  let rest: Buffer = Buffer.alloc(0);
+  return async (size) => {
+    const parts = [rest];
+    for (let have = rest.length; have < size; ) {
+      const { value, done } = await chunks.next();
+      if (done) return undefined;
+      parts.push(value);
+      have += value.length;
+    }
+    const all = parts.length > 1 ? Buffer.concat(parts) : rest;
+    rest = all.subarray(size);
+    return all.subarray(0, size);
+  };
+}
+
+/** Gives a function that takes one message piece by piece, and returns what of it is safe to pass on so far. */
+function messageScrubber(scrubber: Scrubber): (piece: Buffer, last: boolean) => Promise<Buffer> {
+  const output: Buffer[] = [];
+  const stream = scrubber.stream().on("data", (chunk) => output.push(chunk));
+  return async (piece, last) => {
+    await (last ? finished(stream.end(piece)) : new Promise((written) => stream.write(piece, written)));
+    return Buffer.concat(output.splice(0));
+  };
+}
+
+/** A server's frames with every message scrubbed, however it is split into fragments. */
+export async function* scrubFrames(source: Readable, scrubber: Scrubber): AsyncGenerator<Buffer> {
+  const read = exactReader(source);
+  let message: ReturnType<typeof messageScrubber> | undefined;
+  for (let head = await read(2); head; head = await read(2)) {
+    const [first = 0, short = 0] = head;
+    if (first & RESERVED || short & MASKED) throw unreadable("a WebSocket frame is masked or compressed");
+    const long = await read(short === 127 ? 8 : short === 126 ? 2 : 0);
+    if (!long) return;
+    let left = short === 127 ? Number(long.readBigUInt64BE()) : short === 126 ? long.readUInt16BE() : short;
+    let opcode = first & 0x0f;
+    if (first & CONTROL && left > 125) throw unreadable("a WebSocket control frame is too long");
+    do {
+      const piece = await read(Math.min(left, MAX_FRAGMENT));
+      if (!piece) return;
+      left -= piece.length;
+      const last = left === 0 && (first & FINAL) !== 0;
+      if (first & CONTROL || (last && !message)) {
+        yield frame((first & FINAL) | opcode, Buffer.from(scrubber.text(piece.toString("latin1")), "latin1"));
+        continue;
+      }
+      message ??= messageScrubber(scrubber);
+      yield frame((last ? FINAL : 0) | opcode, await message(piece, last));
+      opcode = 0;
+      if (last) message = undefined;
+    } while (left > 0);
+  }
+}

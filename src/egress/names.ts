@@ -1,0 +1,49 @@
+import { Recent } from "./recent.ts";
+
+/** 198.19.0.1 to 198.19.255.254, of a range that is set aside for benchmarks and routed nowhere. */
+const ADDRESSES = 65_534;
+
+export interface Name {
+  host: string;
+  address: string;
+  /** The event of its latest look-up. */
+  event?: number;
+  allowed?: boolean;
+  /** The record types that this event stands for. */
+  asked: string[];
+}
+
+/** Gives each name a made-up address, by which a connection tells the name that it is meant for. */
+export class NameTable {
+  readonly #byHost: Recent<string, Name>;
+  readonly #byAddress = new Map<string, Name>();
+  #last = 0;
+
+  constructor(capacity: number) {
+    this.#byHost = new Recent(Math.min(capacity, ADDRESSES - 1));
+  }
+
+  enter(host: string): Name {
+    const known = this.#byHost.get(host);
+    if (known) return known;
+    const name = { host, address: this.#freeAddress(), asked: [] };
+    this.#byAddress.set(name.address, name);
+    const evicted = this.#byHost.set(host, name);
+    if (evicted) this.#byAddress.delete(evicted.address);
+    return name;
+  }
+
+  at(address: string): Name | undefined {
+    const name = this.#byAddress.get(address);
+    return name && this.#byHost.get(name.host);
+  }
+
+  /** Goes round the whole range before it reuses one, since a client may still remember it. */
+  #freeAddress(): string {
+    for (;;) {
+      this.#last = (this.#last % ADDRESSES) + 1;
+      const address = `198.19.${this.#last >> 8}.${this.#last & 255}`;
+      if (!this.#byAddress.has(address)) return address;
+    }
+  }
+}

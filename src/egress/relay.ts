@@ -1,0 +1,106 @@
+/** Bytes under a `tcp://` rule, and those of a WebSocket. */
+import type { OnReadOpts, Socket } from "node:net";
+import { Duplex, PassThrough, pipeline, type Transform } from "node:stream";
+import { type Connection, type Context, ignore } from "./context.ts";
+import type { Dialer } from "./dial.ts";
+import { report } from "./report.ts";
+import type { Router } from "./routes.ts";
+
+const SMALL_BUFFER = 16 * 1024;
+const LARGE_BUFFER = 512 * 1024;
+
+/** Ends with `to` what ended `from`, so that a stream that was cut is never taken for a whole one. */
+function cutTogether(from: Socket, to: Socket): void {
+  const cut = () => {
+    if (from.readableEnded && !from.errored) return void to.once("finish", () => to.destroy()).resume();
+    try {
+      to.resetAndDestroy();
+    } catch {
+      // TLS has no reset.
+      to.destroy();
+    }
+  };
+  if (from.destroyed) cut();
+  else from.once("close", cut);
+}
+
+/** Sends the client's bytes upstream within the budget, and ties the two sockets' fates. Each may half-close. */
+export function couple(context: Context, client: Socket, upstream: Socket, failed: (error: unknown) => void): void {
+  const { budget, caps } = context;
+  client.allowHalfOpen = upstream.allowHalfOpen = true;
+  upstream.setTimeout(0);
+  client.setTimeout(caps.idleTime, () => client.destroy());
+  cutTogether(client, upstream);
+  cutTogether(upstream, client);
+  if (!budget.countsBytes) return void client.pipe(upstream);
+  const meter = budget.meter().on("error", (error) => {
+    failed(error);
+    client.destroy(error);
+  });
+  client.pipe(meter).pipe(upstream);
+}
+
+/**
+ * Reads into one buffer and writes straight from it. A stream's new buffer for each read, and the collection of those,
+ * costs more than the copying. Only a connection that fills the small buffer gets the large one.
+ */
+function copyTo(client: Socket, resume: () => void): OnReadOpts {
+  let buffer = Buffer.allocUnsafeSlow(SMALL_BUFFER);
+  return {
+    buffer: () => buffer,
+    callback(size, filled) {
+      if (size === SMALL_BUFFER && buffer.length === size) buffer = Buffer.allocUnsafeSlow(LARGE_BUFFER);
+      let waiting = false;
+      client.write(filled.subarray(0, size), () => waiting && resume());
+      // The buffer may be read into again only once the kernel has all of it.
+      waiting = client.writableLength > 0;
+      return !waiting;
+    },
+  };
+}
+
+/** Serves a connection that a `tcp://` rule allows. */
+export async function relay(
+  { context, router, dialer }: { context: Context; router: Router; dialer: Dialer },
+  client: Socket,
+  connection: Connection,
+  reason: string,
+): Promise<void> {
+  const { budget, caps, credentials, record } = context;
+  const { destination, target } = connection;
+  let { parent } = connection;
+  const failed = (error: unknown) => report(context, { parent, target, protocol: "tcp" }, error);
+  try {
+    // Under a wildcard rule the name itself carries data out.
+    budget.open(destination.host.length);
+    const route = await router.find(destination, "tcp");
+    parent = record({ type: "egress", parent, decision: "allow", target, reason, protocol: "tcp" });
+
+    const terminator = credentials.terminator(destination);
+    if (terminator) {
+      client.allowHalfOpen = false;
+      client.setTimeout(caps.idleTime, () => client.destroy());
+      return await terminator(client, async () => {
+        const upstream = await dialer.connect(route);
+        if (client.destroyed) upstream.destroy();
+        client.once("close", () => upstream.destroySoon());
+        return budget.countsBytes ? metered(upstream, budget.meter().on("error", failed)) : upstream;
+      });
+    }
+    const upstream: Socket = await dialer.connect(
+      route,
+      route.proxy ? undefined : copyTo(client, () => upstream.resume()),
+    );
+    couple(context, client, upstream, failed);
+    if (route.proxy) upstream.pipe(client);
+    else upstream.once("end", () => client.end()).resume();
+  } catch (error) {
+    client.end(`${failed(error).body.error}\r\n`, () => client.destroy()).resume();
+  }
+}
+
+function metered(upstream: Socket, meter: Transform): Duplex {
+  const readable = new PassThrough();
+  pipeline(meter, upstream, readable, ignore);
+  return Duplex.from({ writable: meter, readable }).on("error", ignore);
+}
