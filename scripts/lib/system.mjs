@@ -33,6 +33,8 @@ export const TO_TEST = {
   "gpg-agent": program("gpg-agent"),
   maven: systemProgram("mvn"),
   mount: systemProgram("mount"),
+  "openssh-client": systemProgram("ssh"),
+  "openssh-server": systemProgram("sshd"),
   postgresql: systemProgram("pg_createcluster"),
   procps: systemProgram("ps"),
   python3: systemProgram("python3"),
