@@ -18,7 +18,7 @@
 #define TABLE_LIMIT (256 << 20)
 #define REF_SIZE 128
 
-/* As early.ts reads it. When `copied` is set, `size` bytes follow. A reader ignores a torn last record. */
+/* As manifest.ts reads it. When `copied` is set, `size` bytes follow. A reader ignores a torn last record. */
 struct record {
   struct key key;
   int64_t changed;
@@ -61,6 +61,15 @@ static struct key *read_secrets(size_t *count) {
   return keys;
 }
 
+/* A secret may be a whole directory. */
+static bool is_secret(const char *path, const struct key *secrets, size_t count) {
+  for (struct key key = key_of(""); count && *path; path++) {
+    key = extend_key(key, (char[]){*path, 0});
+    if ((!path[1] || path[1] == '/') && bsearch(&key, secrets, count, sizeof key, compare_keys)) return true;
+  }
+  return false;
+}
+
 static bool read_unchanged(const struct candidate *candidate, char *content) {
   const char *path = path_of(candidate->file);
   ssize_t size = candidate->record.size;
@@ -88,7 +97,7 @@ void copy_early(int out, const struct file *files, size_t count, int64_t stamp) 
 
   for (const struct file *file = files; file < files + count; file++) {
     struct stat status;
-    if (bsearch(&file->key, secrets, secret_count, sizeof *secrets, compare_keys)) continue;
+    if (is_secret(path_of(file), secrets, secret_count)) continue;
     if (lstat(path_of(file), &status) || nanoseconds(status.st_ctim) >= stamp) continue;
     struct record record = {file->key, nanoseconds(status.st_ctim), status.st_size, status.st_mode, false};
     fwrite(&record, sizeof record, 1, stream);

@@ -4,7 +4,9 @@ export interface WorkspaceOptions extends MountOptions {
   protect: string[];
   /** The `directory` of an ended run whose unapplied work this one takes over. */
   from?: string;
-  /** Show the git directory of a repository above the workspace. Its history holds files outside the workspace. */
+  /** When root starts the run: the host uid and gid of the sandbox's user, who must own the work that is taken over. */
+  owner?: number;
+  /** Whether to show the git directory of a repository above the workspace, and so its whole history. By default, yes. */
   enclosingRepository?: boolean;
 }
 
@@ -37,7 +39,7 @@ export interface PreparedMount {
 /**
  * Why `apply` leaves a change out. Naming the path applies a `held` or `ignored` one.
  * - `held`: it would run code on the host later.
- * - `ignored`: the host's own git ignore rules cover it.
+ * - `ignored`: git's ignore rules cover it, and it is not tracked.
  * - `hidden`: the host's file there was hidden from the sandbox.
  * - `git`: it is in a git directory, and is not an object, a ref, a reflog or the index.
  * - `unsupported`: a socket, pipe or device, or past a stated limit.
@@ -65,6 +67,11 @@ export interface Conflict {
 export interface FlaggedCommit {
   commit: string;
   paths: string[];
+}
+
+export interface DiffOptions {
+  /** With false, a binary file is only named. Such a patch is for reading, not for `git apply`. */
+  binary?: boolean;
 }
 
 export interface ApplyOptions {

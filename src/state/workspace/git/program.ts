@@ -1,0 +1,27 @@
+/** The host's own git. It reads the user's settings or an empty repository of ours, never the sandbox's. */
+import { execFile } from "node:child_process";
+import { isWithin } from "../../../paths.ts";
+
+interface GitOptions {
+  /** A `git` below this directory may have come from a sandbox. */
+  workspace: string;
+  env: NodeJS.ProcessEnv;
+  input?: string;
+}
+
+/** What git printed, or undefined if it failed or is not installed. */
+export function git(args: string[], { workspace, env, input }: GitOptions): Promise<Buffer | undefined> {
+  const places = (process.env.PATH ?? "/usr/bin:/bin").split(":");
+  const PATH = places.filter((place) => place.startsWith("/") && !isWithin(place, workspace)).join(":");
+  const options = {
+    cwd: "/",
+    env: { ...env, PATH },
+    encoding: "buffer",
+    maxBuffer: 64 << 20,
+    timeout: 20_000,
+  } as const;
+  return new Promise((resolve) => {
+    const child = execFile("git", args, options, (error, output) => resolve(error ? undefined : output));
+    child.stdin?.on("error", () => {}).end(input);
+  });
+}

@@ -1,0 +1,69 @@
+/** The few git settings of the user's that matter inside. */
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import type { GuestSetup } from "../../../policy/ports.ts";
+import { readSmall } from "../files.ts";
+import { fields } from "../names.ts";
+import { realOf } from "../places.ts";
+import { git } from "./program.ts";
+
+/** Without these, commits inside would have no author, or files would look changed. */
+const CARRIED = ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "core.eol", "pull.rebase"];
+
+export interface GitSettings {
+  setup: GuestSetup;
+  /** The user's own ignore file. */
+  excludes: string;
+  /** Files that the host's git reads settings or hooks from. */
+  sources: string[];
+}
+
+export async function readGitSettings(workspace: string, top: string): Promise<GitSettings> {
+  const { GIT_DIR, GIT_WORK_TREE, ...env } = process.env;
+  const listed = await git(["-C", workspace, "config", "--list", "--show-origin", "-z"], { workspace, env });
+  const values = new Map<string, string>();
+  const sources = new Set<string>();
+  const expand = (path: string, from = top) => realOf(resolve(from, path.replace(/^~(?=\/)/, homedir())));
+  let origin = top;
+  for (const [n, field] of fields(listed ?? Buffer.of()).entries()) {
+    if (n % 2 === 0) {
+      origin = resolve(top, field.replace(/^file:/, ""));
+      continue;
+    }
+    const [key = "", ...lines] = field.split("\n");
+    const value = lines.join("\n");
+    values.set(key, value);
+    if (value && /^include(if\..*)?\.path$/.test(key)) sources.add(expand(value, join(origin, "..")));
+    if (value && /^core\.(hookspath|fsmonitor)$/.test(key)) sources.add(expand(value));
+  }
+  if (env.GIT_AUTHOR_NAME) values.set("user.name", env.GIT_AUTHOR_NAME);
+  if (env.GIT_AUTHOR_EMAIL) values.set("user.email", env.GIT_AUTHOR_EMAIL);
+
+  const usual = join(env.XDG_CONFIG_HOME || join(homedir(), ".config"), "git/ignore");
+  const excludes = expand(values.get("core.excludesfile") || usual);
+  const files: GuestSetup["files"] = {};
+  // Packing inside would copy the whole object store into the run's layer.
+  let config = "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n";
+  for (const key of CARRIED) {
+    const [section, name] = key.split(".");
+    const value = values.get(key)?.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n");
+    if (value) config += `[${section}]\n\t${name} = "${value}"\n`;
+  }
+  // A repository's own settings may name any file of the host's as its ignore file.
+  const rules = excludes === expand(usual) || /ignore|exclude/i.test(excludes) ? readable(excludes) : undefined;
+  if (rules) {
+    files["/etc/gitignore"] = rules;
+    config += "[core]\n\texcludesFile = /etc/gitignore\n";
+  }
+  files["/etc/gitconfig"] = config;
+  return { setup: { env: {}, files }, excludes, sources: [...sources] };
+}
+
+/** Git, too, goes on without an ignore file that it may not read. */
+export function readable(path: string): Buffer | undefined {
+  try {
+    return readSmall(path);
+  } catch {
+    return undefined;
+  }
+}

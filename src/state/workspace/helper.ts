@@ -1,0 +1,45 @@
+/** Calls to the C helper's `workspace` role. */
+import { spawn } from "node:child_process";
+import { closeSync, openSync } from "node:fs";
+import { CofferdamError } from "../../errors.ts";
+import { HELPER_PATH } from "../../paths.ts";
+import { printable } from "../../text.ts";
+
+/** `input` is what the helper reads, or the descriptor that it works on. With `into`, its output goes there. */
+export function helper(purpose: string, args: string[], input?: Buffer | number, into?: number): Promise<Buffer> {
+  const stdin = Buffer.isBuffer(input) ? "pipe" : (input ?? "ignore");
+  const child = spawn(HELPER_PATH, ["workspace", ...args], { env: {}, stdio: [stdin, into ?? "pipe", "pipe"] });
+  const output: Buffer[] = [];
+  let complaint = "";
+  child.stdin?.on("error", () => {}).end(input);
+  child.stdout?.on("data", (chunk) => output.push(chunk));
+  child.stderr?.on("data", (chunk) => {
+    complaint += chunk;
+  });
+  return new Promise((resolve, reject) => {
+    child.on("error", (error) => reject(helperFailure(purpose, error.message)));
+    child.on("close", (code) =>
+      code === 0 ? resolve(Buffer.concat(output)) : reject(helperFailure(purpose, complaint)),
+    );
+  });
+}
+
+export function helperFailure(purpose: string, complaint: string): CofferdamError {
+  return new CofferdamError("workspace", `cannot ${purpose}: ${printable(complaint.trim()) || "the helper was ended"}`);
+}
+
+/** Removes a tree that a workload wrote, whatever its depth and modes. */
+export async function removeTree(path: string): Promise<void> {
+  await helper(`remove ${path}`, ["remove", path]);
+}
+
+/** Runs `action` under a lock on the directory. The kernel releases it if we die. */
+export async function withLock<T>(directory: string, action: () => Promise<T>): Promise<T> {
+  const fd = openSync(directory, "r");
+  try {
+    await helper(`lock ${directory}`, ["lock"], fd);
+    return await action();
+  } finally {
+    closeSync(fd);
+  }
+}

@@ -1,0 +1,46 @@
+/** File names are bytes. Here a byte that is not UTF-8 is the lone surrogate U+DC00 + byte, so that none is lost. */
+import { isUtf8 } from "node:buffer";
+
+const ESCAPED_BYTE = /([\udc80-\udcff])/u;
+
+export function decode(bytes: Buffer): string {
+  if (isUtf8(bytes)) return bytes.toString();
+  let text = "";
+  for (let at = 0; at < bytes.length; ) {
+    const size = [1, 2, 3, 4].find((count) => isUtf8(bytes.subarray(at, at + count)));
+    text += size ? bytes.toString("utf8", at, at + size) : String.fromCharCode(0xdc00 + bytes.readUInt8(at));
+    at += size ?? 1;
+  }
+  return text;
+}
+
+export function encode(text: string): Buffer {
+  if (!ESCAPED_BYTE.test(text)) return Buffer.from(text);
+  const parts = text.split(ESCAPED_BYTE);
+  return Buffer.concat(parts.map((part, n) => (n % 2 ? Buffer.of(part.charCodeAt(0) - 0xdc00) : Buffer.from(part))));
+}
+
+/** The fields of a list in which each ends with a NUL. */
+export function fields(bytes: Buffer): string[] {
+  const list: string[] = [];
+  for (let at = 0, end = bytes.indexOf(0); end >= 0; at = end + 1, end = bytes.indexOf(0, at)) {
+    list.push(decode(bytes.subarray(at, end)));
+  }
+  return list;
+}
+
+export function toFields(list: Iterable<string>): Buffer {
+  return encode([...list].map((field) => `${field}\0`).join(""));
+}
+
+/** `path` and the directories above it, nearest first, down from but without `top`. */
+export function lineage(path: string, top = "/"): string[] {
+  const paths: string[] = [];
+  for (let end = path.length; end > top.length; end = path.lastIndexOf("/", end - 1)) paths.push(path.slice(0, end));
+  return paths;
+}
+
+/** Orders a directory before what it holds. */
+export function byPath(left: { path: string }, right: { path: string }): number {
+  return left.path < right.path ? -1 : Number(left.path > right.path);
+}

@@ -1,0 +1,171 @@
+import { existsSync, mkdirSync, readdirSync, rmSync } from "node:fs";
+import { join, relative } from "node:path";
+import { messageOf } from "../../errors.ts";
+import type { GuestSetup } from "../../policy/ports.ts";
+import { ifPresent } from "./files.ts";
+import { removeTree, withLock } from "./helper.ts";
+import { realOf } from "./places.ts";
+import type { Review } from "./review.ts";
+import { admitWorkspace, type Start, start } from "./start.ts";
+import { hasState, readState, type State, upperOf, writeState } from "./state.ts";
+import type {
+  ApplyOptions,
+  ApplyResult,
+  Change,
+  DiffOptions,
+  Root,
+  WorkspaceOptions,
+  WorkspaceSummary,
+} from "./types.ts";
+
+/** How long a start waits for the early copy. A small workspace is done by then, and a large one goes on meanwhile. */
+const EARLY_COPY_WAIT_MS = 3;
+
+const hasJournal = (directory: string) => existsSync(join(directory, "journal.json"));
+
+async function settleJournal(directory: string): Promise<void> {
+  if (hasJournal(directory)) await (await import("./journal.ts")).recover(directory);
+}
+
+/** Undoes an `apply` that was cut off before it completed, or tidies up after one that was cut off later. */
+export async function recoverApply(directory: string): Promise<void> {
+  if (hasJournal(directory)) await withLock(directory, () => settleJournal(realOf(directory)));
+}
+
+/** The state goes first, so that a removal that is cut off does not look like a run that deleted its files. */
+async function remove(directory: string): Promise<void> {
+  rmSync(join(directory, "state.json"), { force: true });
+  await removeTree(directory);
+}
+
+/** A run's copy-on-write view of a host directory. Any process may open it, while the run is live or afterwards. */
+export class Workspace {
+  /** The host directory, with symlinks resolved. It has the same path inside. */
+  readonly path: string;
+  /** Likely secrets that are hidden or blanked, relative to `path`. */
+  readonly hidden: string[];
+  readonly roots: Root[];
+  readonly setup: GuestSetup;
+  /** What the user should be told about this workspace. */
+  readonly notes: string[];
+  readonly #directory: string;
+  readonly #start: Start | undefined;
+
+  private constructor(directory: string, state: State, started?: Start) {
+    this.#directory = directory;
+    this.#start = started;
+    this.path = state.path;
+    this.hidden = state.hidden.map((path) => relative(state.path, path));
+    this.roots = started?.roots ?? [];
+    this.setup = started?.setup ?? { env: {}, files: {} };
+    this.notes = started?.notes ?? [];
+  }
+
+  static async create(options: WorkspaceOptions): Promise<Workspace> {
+    const path = admitWorkspace(options.path);
+    const directory = realOf(options.directory);
+    mkdirSync(directory, { recursive: true, mode: 0o700 });
+    try {
+      const started = await start({ ...options, path, directory });
+      return new Workspace(directory, started.state, started);
+    } catch (error) {
+      await remove(directory);
+      throw error;
+    }
+  }
+
+  static open(directory: string): Workspace {
+    return new Workspace(realOf(directory), readState(directory));
+  }
+
+  /** False once everything has been applied or discarded, and for a run that changed nothing. */
+  static exists(directory: string): boolean {
+    return hasState(directory);
+  }
+
+  /** Call once the sandbox is up, before the workload starts. It keeps the bases that later merges need. */
+  async watch(): Promise<void> {
+    if (!this.#start) return;
+    const { state, walk } = this.#start;
+    const copied = walk.copy(state.hidden);
+    const { from } = state;
+    if (from) {
+      writeState(this.#directory, Object.assign(state, { from: undefined }), true);
+      await new Workspace(from, state).discard();
+    }
+    await Promise.race([copied, new Promise((resolve) => setTimeout(resolve, EARLY_COPY_WAIT_MS))]);
+  }
+
+  /** What the sandbox changed and nobody has applied. */
+  async changes(): Promise<Change[]> {
+    return (await this.#review(async (review) => review.changes)) ?? [];
+  }
+
+  /** A patch for `git apply`, of all changes or those at `paths`. It holds no character that acts on a terminal. */
+  async diff(paths: string[] = [], options: DiffOptions = {}): Promise<string> {
+    const parts: string[] = [];
+    await this.writeDiff((text) => void parts.push(text), paths, options);
+    return parts.join("");
+  }
+
+  /** As `diff`, in pieces. Gives the changes at `paths`, with those that the patch does not show. */
+  async writeDiff(write: (text: string) => unknown, paths: string[], options: DiffOptions): Promise<Change[]> {
+    const { writePatch } = await import("./patch.ts");
+    return (await this.#review((review) => writePatch(review, paths, options, write))) ?? [];
+  }
+
+  /** Writes all changes, or those at `paths`, to the host: wholly or not at all. */
+  async apply(paths: string[] = [], options: ApplyOptions = {}): Promise<ApplyResult> {
+    const { apply } = await import("./apply.ts");
+    const result = await this.#review(async (review) => {
+      const outcome = await apply(review, paths, options);
+      if (review.state.ended && outcome.applied.length === review.changes.length) await remove(this.#directory);
+      return outcome;
+    });
+    return result ?? { applied: [], merged: [], beside: [], leftOut: [], flagged: [] };
+  }
+
+  /** Deletes the unapplied work. The sandbox must have ended. */
+  async discard(): Promise<void> {
+    await this.#start?.walk.stop();
+    if (!existsSync(this.#directory)) return;
+    await withLock(this.#directory, async () => {
+      await settleJournal(this.#directory);
+      await remove(this.#directory);
+    });
+  }
+
+  /** Call once the overlays are unmounted. It keeps what is unapplied, and nothing if there is none. */
+  async finish(): Promise<WorkspaceSummary> {
+    await this.#start?.walk.stop();
+    if (!hasState(this.#directory) || this.#isUntouched(readState(this.#directory))) {
+      await remove(this.#directory);
+      return { changes: [] };
+    }
+    try {
+      const changes = await this.#review(async (review) => {
+        await (review.changes.length > 0 ? review.freeze() : remove(this.#directory));
+        return review.changes;
+      });
+      return { changes: changes ?? [] };
+    } catch (error) {
+      return { changes: [], problem: messageOf(error) };
+    }
+  }
+
+  #isUntouched(state: State): boolean {
+    // A continued run that never started has only what the earlier one still holds.
+    if (state.from && hasState(state.from)) return true;
+    if (state.ended || state.applied.length > 0 || hasJournal(this.#directory)) return false;
+    return state.roots.every((_, n) => !ifPresent(() => readdirSync(upperOf(this.#directory, n)))?.length);
+  }
+
+  async #review<T>(action: (review: Review) => Promise<T>): Promise<T | undefined> {
+    const { Review } = await import("./review.ts");
+    if (!hasState(this.#directory)) return undefined;
+    return withLock(this.#directory, async () => {
+      await settleJournal(this.#directory);
+      return hasState(this.#directory) ? action(await Review.of(this.#directory)) : undefined;
+    });
+  }
+}
