@@ -6,6 +6,8 @@ import { stateDirectory } from "../paths.ts";
 import { shellWord } from "../text.ts";
 import { jsonFilesIn, writePrivateJson } from "./private-file.ts";
 
+const NAME = /^[A-Za-z0-9][\w.-]{0,62}$/;
+
 /** An agent in one tenant, or without `tenant`, in all. */
 export interface Subject {
   agent: string;
@@ -47,6 +49,12 @@ export function undoCommand({ agent, tenant }: Subject): string {
 
 /** Cuts off the agent's live and future runs. */
 export function revokeAgent(subject: Subject): void {
+  const invalid = [subject.agent, subject.tenant].find((name) => name !== undefined && !NAME.test(name));
+  if (invalid !== undefined) {
+    throw new CofferdamError("credential", `${shellWord(invalid)} is no valid name, so no run has it`, {
+      fix: "Give one name, as cofferdam ps shows it",
+    });
+  }
   if (!exists(pathOf(subject))) writePrivateJson(pathOf(subject), { version: 1 });
 }
 

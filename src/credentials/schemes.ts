@@ -76,7 +76,7 @@ function rewrite(parameters: Parameter[], replacement: (parameter: Parameter) =>
 function readParameters(text: string, known: readonly string[]): Presented | undefined {
   const parameters = parametersOf(text);
   const others = parameters.filter(({ value }) => !known.includes(value));
-  if (others.length === parameters.length) return undefined;
+  if (others.length === parameters.length || !parameters.every(({ name }) => isPlainName(name))) return undefined;
   if (others.some(({ name, value }) => isKeyName(name) || !isPlainName(value))) return undefined;
   return {
     placeholders: parameters.map(({ value }) => value).filter((value) => known.includes(value)),

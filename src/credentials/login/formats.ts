@@ -2,6 +2,9 @@
 import { decodeJwt } from "jose";
 import type { LoginSettings } from "../../policy/credentials/index.ts";
 
+/** How long Codex itself uses a token that does not say when it expires. */
+const CODEX_REFRESH_MS = 8 * 24 * 3_600_000;
+
 export type Json = Record<string, unknown>;
 
 export interface Tokens {
@@ -79,7 +82,8 @@ export const FORMATS: Record<LoginSettings["format"], Format> = {
     logIn: "run codex login outside the sandbox",
     read(file) {
       const tokens = standardTokens(objectOf(file.tokens));
-      return { ...tokens, expiresAt: Number(claimsOf(tokens.access).exp) * 1000 };
+      const stated = Number(claimsOf(tokens.access).exp) * 1000;
+      return { ...tokens, expiresAt: stated || Date.parse(String(file.last_refresh)) + CODEX_REFRESH_MS };
     },
     write: (file, tokens) => ({
       ...file,
