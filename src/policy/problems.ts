@@ -78,6 +78,9 @@ function describe(issue: z.core.$ZodRawIssue): string | undefined {
       const kind = KINDS[issue.expected] ?? issue.expected;
       if (issue.input === undefined) return `is missing\nAdd it, with ${kind}.`;
       if (issue.input === null) return `has no value\nGive it ${kind}, or remove it.`;
+      if (typeof issue.input === "string" && kind.endsWith("number") && /^[\d.]+$/.test(issue.input)) {
+        return `expected ${kind}\nWrite it without quotes.`;
+      }
       return `expected ${kind}${issue.expected === "array" ? "\nWrite it as [first, second]." : ""}`;
     }
     case "invalid_value":

@@ -23,8 +23,17 @@ const SYNTAX: Record<string, string> = {
   RESOURCE_EXHAUSTION: `is nested more than ${MOST_DEPTH} deep`,
 };
 
+/** What comes along when text is pasted, and what the library's own words would not lead anyone to. */
+const SLIPS: [RegExp, string][] = [
+  [/\u00a0/, "The file holds no-break spaces. Replace them with plain ones."],
+  [/^```/m, "Remove the lines of backticks."],
+  [/^[ \t]*\/[/*]/m, 'Start a comment with "#".'],
+];
+
 /** Parses YAML or JSON into plain data, and keeps the means to find each key's line. */
-export function parsePolicyText(text: string, name: string): { input: unknown; locate: Locator } {
+export function parsePolicyText(saved: string, name: string): { input: unknown; locate: Locator } {
+  // YAML counts a lone CR as a line break and the library does not, so a comment could hide the lines after it.
+  const text = saved.replace(/\r\n?/g, "\n");
   const lineCounter = new LineCounter();
   // The library's own search for repeated keys is quadratic.
   const options = { lineCounter, schema: "core", merge: true, uniqueKeys: false, stringKeys: true } as const;
@@ -35,7 +44,9 @@ export function parsePolicyText(text: string, name: string): { input: unknown; l
 
   const [error] = [...document.errors, ...document.warnings];
   if (error) {
-    const fix = "Check the indentation, brackets and quotes here and on the line above.";
+    const fix =
+      SLIPS.find(([slip]) => slip.test(text))?.[1] ??
+      "Check the indentation, brackets and quotes here and on the line above.";
     throw fault(error.pos[0], SYNTAX[error.code] ?? `not valid YAML: ${error.message}\n${fix}`);
   }
   checkNodes(document, fault);

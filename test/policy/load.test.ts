@@ -55,6 +55,7 @@ describe("a policy", () => {
 
   test.each([
     ["with a BOM and CRLF", `\uFEFF${SAMPLE.replaceAll("\n", "\r\n")}`],
+    ["with lone CRs", `# note\r${SAMPLE.replaceAll("\n", "\r")}`],
     ["with markers, comments and blank lines", `# note\n---\n${SAMPLE.replaceAll("\n", "  # why\n\n")}...\n`],
     ["as JSON indented with tabs", JSON.stringify(parse(SAMPLE), null, "\t")],
     ["with a host in capitals", SAMPLE.replace("- api.example", "- API.Example")],
@@ -100,6 +101,8 @@ describe("a bad policy names its place and the fix", () => {
     ["egress:\n\tallow: []", /^p.yaml:2: .*tab/],
     ["egress: {}\nagent: a\negress: {}", /^p.yaml:3: "egress" is given twice/],
     ["agent: a\n---\nagent: b", /^p.yaml:2: a policy is one YAML document/],
+    ["agent:\u00a0a\nversion: 1", /^p.yaml:1: .*\n.*no-break spaces/],
+    ['limits: { pids: "512" }', /^p.yaml:1: .*\n.*without quotes/],
     ["version: 2", /^p.yaml:1: version: this release reads version 1/],
     ["profile: genrated", /^p.yaml:1: profile: .*\n.*"generated"/],
     ["profile:", /^p.yaml:1: profile: /],

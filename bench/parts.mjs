@@ -1,0 +1,118 @@
+// The four measurements. Each prints its figures, and gives its targets as ratios within this run.
+import { readFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+import { SetupError } from "../scripts/lib/process.mjs";
+
+const GB = 1e9;
+const REQUESTS = 2000;
+
+function row(name, figure, unit, note = "") {
+  console.log(`  ${name.padEnd(50)}${figure.toFixed(0).padStart(7)} ${unit.padEnd(6)}${note}`.trimEnd());
+}
+
+function expectBytes(got, wanted) {
+  if (Number(got) !== wanted) throw new SetupError(`a transfer moved ${got} bytes in place of ${wanted}`);
+}
+
+/** The median for each route. They take turns, so that a busy spell on the machine hits all alike. */
+async function compare(routes, rounds, unit, measure) {
+  const samples = new Map(Object.keys(routes).map((name) => [name, []]));
+  for (let round = 0; round < rounds; round++) {
+    for (const [name, figures] of samples) figures.push(await measure(routes[name]));
+  }
+  return [...samples].map(([name, figures]) => {
+    const median = figures.sort((one, other) => one - other)[rounds >> 1];
+    row(name, median, unit, `(${figures[0].toFixed(0)} to ${figures.at(-1).toFixed(0)})`);
+    return median;
+  });
+}
+
+export async function start(stage) {
+  console.log("Cold start of the CLI: `true`, under a policy file that allows one host");
+  const routes = {
+    "node -e 0": { launcher: [process.execPath, "-e", "0"] },
+    srt: stage.srtProxy,
+    container: stage.inspected("container"),
+    gVisor: stage.inspected("gvisor"),
+  };
+  const [, srt, container, gvisor] = await compare(routes, 21, "ms", async (route) => {
+    const began = performance.now();
+    await stage.output(route, ["true"]);
+    return performance.now() - began;
+  });
+  return [
+    { name: "cold start on the container / srt's", ratio: container / srt, most: 0.5 },
+    { name: "cold start on gVisor / srt's", ratio: gvisor / srt, most: 1 },
+  ];
+}
+
+export async function throughput(stage) {
+  console.log("Throughput: one download of 1 GB by curl");
+  const routes = {
+    "no sandbox": stage.direct,
+    "srt, HTTP through its proxy": stage.srtProxy,
+    "srt, a tunnel through its proxy": stage.srtTunnel,
+    "container, relayed": stage.relayed("container"),
+    "container, inspected HTTP": stage.inspected("container"),
+    "container, inspected HTTPS with a credential": stage.withCredential("container"),
+    "gVisor, relayed": stage.relayed("gvisor"),
+    "gVisor, inspected HTTP": stage.inspected("gvisor"),
+  };
+  const [, proxy, tunnel, relayed, inspected] = await compare(routes, 3, "MB/s", async (route) => {
+    const download = `${route.curl} --output /dev/null --write-out "%{size_download} %{time_total}" ${route.url}/${GB}`;
+    const [size, seconds] = (await stage.output(route, ["sh", "-c", download])).split(" ");
+    expectBytes(size, GB);
+    return GB / 1e6 / seconds;
+  });
+  return [
+    { name: "relayed throughput / srt's tunnel", ratio: relayed / tunnel, least: 3.5 },
+    { name: "inspected HTTP throughput / srt's proxy", ratio: inspected / proxy, least: 1.7 },
+  ];
+}
+
+export async function requests(stage) {
+  console.log(`Time for each of ${REQUESTS} small requests on one connection`);
+  const routes = {
+    "no sandbox": stage.direct,
+    "srt, HTTP through its proxy": stage.srtProxy,
+    "srt, a tunnel through its proxy": stage.srtTunnel,
+    "container, relayed": stage.relayed("container"),
+    "container, inspected HTTP": stage.inspected("container"),
+    "container, inspected HTTPS with a credential": stage.withCredential("container"),
+    "gVisor, inspected HTTP": stage.inspected("gvisor"),
+  };
+  const [direct, srt, , , inspected] = await compare(routes, 5, "µs", async (route) => {
+    const script = `date +%s%N; ${route.curl} "${route.url}/1?[1-${REQUESTS}]" | wc -c; date +%s%N`;
+    const [began, size, ended] = (await stage.output(route, ["sh", "-c", script])).split("\n");
+    expectBytes(size, REQUESTS);
+    return (ended - began) / 1000 / REQUESTS;
+  });
+  return [
+    { name: "time added per inspected request / srt's proxy", ratio: (inspected - direct) / (srt - direct), most: 0.5 },
+  ];
+}
+
+export async function memory(stage) {
+  console.log("Peak memory of the cofferdam process, over inspected HTTPS with a credential");
+  const route = stage.withCredential("container");
+  const transfers = {
+    download: `${route.curl} --output /dev/null --write-out "%{size_download}" ${route.url}/$size`,
+    upload: `head -c $size /dev/zero | ${route.curl} --upload-file - ${route.url}/sink`,
+  };
+  const targets = [];
+  for (const [name, transfer] of Object.entries(transfers)) {
+    const { child, done } = stage.start(route, ["sh", "-ec", `while read size; do ${transfer}; echo; done`]);
+    const lines = createInterface({ input: child.stdout })[Symbol.asyncIterator]();
+    const peaks = [];
+    for (const size of [GB, 10 * GB]) {
+      child.stdin.write(`${size}\n`);
+      expectBytes((await Promise.race([lines.next(), done]))?.value ?? (await done), size);
+      peaks.push(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${child.pid}/status`, "utf8"))[1] / 1024);
+      row(`after one ${name} of ${size / GB} GB`, peaks.at(-1), "MiB");
+    }
+    child.stdin.end();
+    await done;
+    targets.push({ name: `memory after a 10 GB ${name} / after 1 GB`, ratio: peaks[1] / peaks[0], most: 1.25 });
+  }
+  return targets;
+}

@@ -1,0 +1,42 @@
+// `npm run bench [-- PART...]`: measures Cofferdam beside srt, and exits with 1 if a target is missed.
+import { readFileSync } from "node:fs";
+import { availableParallelism, cpus, loadavg, release } from "node:os";
+import { join } from "node:path";
+import { attempt, SetupError } from "../scripts/lib/process.mjs";
+import { build, install } from "../scripts/lib/setup.mjs";
+import { TO_BENCHMARK } from "../scripts/lib/system.mjs";
+import { memory, requests, start, throughput } from "./parts.mjs";
+import { SRT, setStage } from "./stage.mjs";
+
+const PARTS = { start, throughput, requests, memory };
+
+function report({ name, ratio, least = -Infinity, most = Infinity }) {
+  const met = ratio >= least && ratio <= most;
+  const target = most === Infinity ? `at least ${least}` : `at most ${most}`;
+  console.log(`  ${name.padEnd(50)}${ratio.toFixed(2).padStart(7)}×  ${target.padEnd(14)}${met ? "met" : "MISSED"}`);
+  if (!met) process.exitCode = 1;
+}
+
+await attempt(async () => {
+  const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
+  const unknown = names.find((name) => !Object.hasOwn(PARTS, name));
+  if (unknown) throw new SetupError(`there is no part "${unknown}"\n  Choose from: ${Object.keys(PARTS).join(", ")}`);
+  await install(TO_BENCHMARK);
+  build();
+
+  const { version } = JSON.parse(readFileSync(join(SRT, "package.json"), "utf8"));
+  const machine = `${availableParallelism()} × ${cpus()[0]?.model}, load ${loadavg()[0].toFixed(1)}`;
+  console.log(`${machine}; Linux ${release()}, Node ${process.version}, srt ${version}. Medians, with their range.`);
+  const stage = await setStage();
+  const targets = [];
+  try {
+    for (const name of names) {
+      console.log();
+      targets.push(...(await PARTS[name](stage)));
+    }
+  } finally {
+    stage.close();
+  }
+  console.log("\nTargets");
+  targets.forEach(report);
+});
