@@ -15,7 +15,7 @@ import type { SshKeys } from "./ssh/index.ts";
 import { openStored } from "./stored.ts";
 import { type RunContext, type Supply, type SupplyContext, unavailable } from "./supply.ts";
 import { answerTokenRequest } from "./token-endpoint.ts";
-import { Tunnels } from "./tunnels.ts";
+import { refuseUnread, Tunnels } from "./tunnels.ts";
 
 async function openSupply(credential: Credential, context: SupplyContext): Promise<Supply> {
   const { from, mint, login } = credential;
@@ -82,7 +82,9 @@ export class Bindings {
 
   terminator(destination: Destination): ReturnType<CredentialPort["terminator"]> {
     const [bound] = boundTo(this.#served, destination);
-    return bound && this.#tunnels.terminator(bound.name, destination, bound.serve);
+    if (bound) return this.#tunnels.terminator(bound.name, destination, bound.serve);
+    const [inspected] = boundTo(this.#bindings, destination);
+    return inspected && this.#tunnels.terminator(inspected.name, destination, refuseUnread);
   }
 
   secretsByName(): [name: string, Secrets][] {

@@ -75,3 +75,10 @@ export class Tunnels {
     for (const stream of this.#open) stream.destroy();
   }
 }
+
+/** For a host that a credential is bound to over HTTP. Unread bytes could carry someone else's credential there. */
+export async function refuseUnread({ name, client, decided }: Tunnel): Promise<void> {
+  const reason = `${name} is bound to this host, so it must be inspected; allow it without tcp://`;
+  decided(name, reason);
+  client.end(`cofferdam: ${reason}\r\n`, () => client.destroy()).resume();
+}
