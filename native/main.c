@@ -2,6 +2,16 @@
 
 #include <errno.h>
 #include <string.h>
+#include <termios.h>
+#include <unistd.h>
+
+/* Node's raw mode still turns each newline into two characters, which the sandbox's own terminal has done already. */
+static int raw_output(void) {
+  struct termios settings;
+  MUST(tcgetattr(STDIN_FILENO, &settings), "read the terminal's settings");
+  settings.c_oflag &= ~OPOST;
+  return MUST(tcsetattr(STDIN_FILENO, TCSANOW, &settings), "set the terminal");
+}
 
 int main(int argc, char **argv) {
   const char *role = argc > 1 ? argv[1] : "";
@@ -10,6 +20,7 @@ int main(int argc, char **argv) {
   if (!strcmp(role, "file")) return file_main(argc - 1, argv + 1);
   if (!strcmp(role, "connect")) return connect_main(argc - 1, argv + 1);
   if (!strcmp(role, "workspace")) return workspace_main(argc - 1, argv + 1);
+  if (!strcmp(role, "raw-output")) return raw_output();
   errno = 0;
   die("this program is started by cofferdam");
 }

@@ -25,6 +25,8 @@ void open_cgroups(void) {
 static void confine(void) {
   MUST(unshare(CLONE_NEWCGROUP), "create a cgroup namespace");
   MUST(sethostname("cofferdam", strlen("cofferdam")), "set the host name");
+  /* A mount that came from a more privileged namespace cannot become the root, but a bind of it can. */
+  MUST(mount("/rootfs", "/rootfs", NULL, MS_BIND | MS_REC, NULL), "bind the root file system");
   MUST(chdir("/rootfs"), "enter the root file system");
   enter_tree();
   EACH_STEP(step, "mask") {

@@ -1,6 +1,7 @@
 export type EventType =
   | "run.start"
   | "exec"
+  | "exit"
   | "dns"
   | "egress"
   | "syscall"

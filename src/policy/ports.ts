@@ -35,6 +35,8 @@ export interface Outbound {
   search?: string;
   /** Rewrites the request body, where a scheme signs it chunk by chunk. */
   body?: Transform;
+  /** Where a scheme signs the body's hash: gets the whole body, refused if over 16 MiB, and gives the headers. */
+  signBody?(body: Buffer): Promise<Record<string, string | string[]>>;
 }
 
 export interface Refusal {
@@ -72,4 +74,21 @@ export interface CredentialPort {
    * connection in place of the relay. `dial` connects under the gateway's address checks and budgets.
    */
   terminator(destination: Destination): ((client: Duplex, dial: () => Promise<Duplex>) => Promise<void>) | undefined;
+}
+
+/** Where the kernel enforces a sandbox's limits. What is not in `enforced` falls to the watchdog. */
+export interface Cgroups {
+  /** Files that a process writes to in order to join. */
+  join: string[];
+  /** Each file has a line that starts with `key` and counts the times that the limit was hit. */
+  counters: { limit: "memory" | "pids"; file: string; key: string }[];
+  enforced: ("memory" | "pids" | "cpus")[];
+}
+
+/** The isolation layer's view of the limits. */
+export interface CgroupPort {
+  /** A command to start the launcher through, which gives it a cgroup of its own. */
+  wrapper?: { argv: string[]; env: Record<string, string> };
+  /** `scoped` is the launcher's process id if it was started through `wrapper`. `tasks` counts the host's threads. */
+  create(tasks: number, scoped?: number): Cgroups;
 }

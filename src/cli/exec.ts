@@ -1,0 +1,14 @@
+import { CofferdamError } from "../errors.ts";
+import { spawnRemote } from "../sandbox/remote.ts";
+import { findRun } from "../sandbox/runs.ts";
+import { attach, terminalOptions } from "./attach.ts";
+
+export async function exec(reference: string, words: string[]): Promise<number> {
+  const command = words[0] === "--" ? words.slice(1) : words;
+  if (command.length === 0)
+    throw new CofferdamError("run", "no command", { fix: "Write: cofferdam exec RUN -- COMMAND" });
+  const options = terminalOptions();
+  const { code, shown } = await attach(await spawnRemote(findRun(reference), command, options), options);
+  await shown;
+  return code;
+}

@@ -1,0 +1,21 @@
+#!/usr/bin/env node
+import { CofferdamError } from "../errors.ts";
+import { complain } from "./output.ts";
+import { program } from "./program.ts";
+
+const OUR_FAILURE = 125;
+
+// A reader that has gone, as in `cofferdam log last | head`, is no failure.
+for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
+
+function report(error: unknown): void {
+  complain(error instanceof CofferdamError ? error.message : `unexpected failure: ${(error as Error)?.stack ?? error}`);
+  process.exitCode = OUR_FAILURE;
+}
+
+// Node's own exit code, 1, would pass for the workload's.
+process.on("uncaughtException", (error) => {
+  report(error);
+  process.exit();
+});
+await program().parseAsync().catch(report);

@@ -1,0 +1,175 @@
+/** The command line's grammar. Each command's module is loaded only when it runs. */
+import { Command } from "commander";
+import manifest from "../../package.json" with { type: "json" };
+import { reclaim } from "../sandbox/reclaim.ts";
+import { complain } from "./output.ts";
+
+const USAGE_ERROR = 125;
+const RUN = "an id, a unique prefix of one, or last";
+const JSON_FLAG = ["--json", "print JSON"] as const;
+
+const append = (value: string, earlier: string[] = []) => [...earlier, value];
+
+/** Commander passes the arguments, then the options, then the command itself. A number returned is the exit code. */
+function handler<Args extends unknown[]>(load: () => Promise<(...args: Args) => Promise<unknown>>, reclaims = true) {
+  return async (...args: unknown[]) => {
+    if (reclaims) for (const warning of await reclaim()) complain(warning);
+    const code = await (await load())(...(args.slice(0, -1) as Args));
+    if (typeof code === "number") process.exitCode = code;
+  };
+}
+
+function addRun(root: Command): void {
+  root
+    .command("run")
+    .description("run a command inside all four layers")
+    .usage("[options] -- COMMAND [ARG...]")
+    .argument("<command...>")
+    .passThroughOptions()
+    .option("--policy <file>", "the policy (default: a trusted cofferdam.yaml in the workspace)")
+    .option("--profile <name>", "trusted, generated (default), multi-tenant or research")
+    .option("--isolation <tier>", "container or gvisor; not below the profile's floor")
+    .option("--image <ref>", "not available in this release")
+    .option("--preset <name>", "what an agent CLI needs: claude-code, codex or gemini")
+    .option("--allow <rule>", "allow HOST[:PORT], tcp://HOST:PORT or registry:NAME; repeatable", append)
+    .option("--publish <[host:]port>", "reach a port of the sandbox on the host's loopback; repeatable", append)
+    .option("--workspace <dir>", "the directory to work on (default: the current one)")
+    .option("--reveal <path>", "show a likely secret in the workspace; repeatable", append)
+    .option("--mount <path[:target]>", "show a host path, read-only; repeatable", append)
+    .option("--home <name>", "keep a home directory of this name for this project")
+    .option("--env <name[=value]>", "set a variable, by default to the host's value; repeatable", append)
+    .option("--agent <name>", "the name to list, kill and revoke the run by")
+    .option("--tenant <name>", "whom the run is for")
+    .option("--task <name>", "what the run is doing")
+    .option("--memory <size>", "such as 512MiB (default: half of the machine's)")
+    .option("--cpus <n>", "processors' worth of time (default: no limit)")
+    .option("--pids <n>", "processes and threads (default: 4096)")
+    .option("--disk <size>", "what it may write (default: 10GiB)")
+    .option("--timeout <duration>", "such as 30s, or none (default: 1h, but none on a terminal)")
+    .option("--continue <run>", "take over an ended run's unapplied work")
+    .option("--apply", "apply the changes if the command succeeds")
+    .option("--json", "print the receipt as JSON, on stderr")
+    // Creating a sandbox reclaims by itself.
+    .action(handler(async () => (await import("./run.ts")).run, false));
+}
+
+function addWork(root: Command): void {
+  const command = (name: string, description: string) =>
+    root
+      .command(name)
+      .description(description)
+      .argument("<run>", RUN)
+      .option(...JSON_FLAG);
+  command("diff", "show a run's unapplied changes, as a patch")
+    .argument("[paths...]")
+    .option("--stat", "list the files only")
+    .action(handler(async () => (await import("./diff.ts")).diff));
+  command("apply", "write a run's changes to the workspace")
+    .argument("[paths...]")
+    .option("--keep-both", "on a conflict, write the sandbox's version beside the host's")
+    .action(handler(async () => (await import("./apply.ts")).apply));
+  command("discard", "delete a run's unapplied changes").action(
+    handler(async () => (await import("./discard.ts")).discard),
+  );
+}
+
+function addLive(root: Command): void {
+  root
+    .command("ps")
+    .description("list the live runs")
+    .option("--all", "list ended runs too")
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./ps.ts")).ps));
+  root
+    .command("kill")
+    .description("end live runs; their unapplied work is kept")
+    .argument("[run]", RUN)
+    .option("--agent <name>", "every run of this agent")
+    .option("--tenant <name>", "every run of this tenant")
+    .option("--all", "every run")
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./kill.ts")).kill));
+  root
+    .command("exec")
+    .description("run another command in a live run")
+    .usage("RUN -- COMMAND [ARG...]")
+    .argument("<run>", RUN)
+    .argument("<command...>")
+    .passThroughOptions()
+    .action(handler(async () => (await import("./exec.ts")).exec));
+  root
+    .command("allow")
+    .description("add an egress rule to a live run")
+    .argument("<run>", RUN)
+    .argument("<rule>", "as for run --allow")
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./allow.ts")).allow));
+  const log = root
+    .command("log")
+    .description("print a run's events")
+    .argument("<run>", RUN)
+    .option("--suggest", "print the smallest policy addition that would have allowed what was refused")
+    .option("--json", "print JSON Lines")
+    .action(handler(async () => (await import("./log.ts")).log));
+  log
+    .command("verify")
+    .description("check that a run's log is as it was written")
+    .argument("<run>", RUN)
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./log.ts")).verify));
+}
+
+function addSetUp(root: Command): void {
+  root
+    .command("init")
+    .description("write a policy for this project")
+    .option("--job <kind>", "offline, packages, coding or evaluation")
+    .option("--author <who>", "who wrote the code: me, model or others")
+    .option("--unvetted", "it installs packages that nobody has vetted")
+    .option("--no-unvetted", "it does not")
+    .option("--preset <name>", "claude-code, codex or gemini")
+    .option("--allow <rule>", "a host to allow; repeatable", append)
+    .option("--workspace <dir>", "where to write it")
+    .option("--force", "replace an existing file")
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./init.ts")).init));
+  root
+    .command("trust")
+    .description("let a policy that lies in a workspace be used")
+    .argument("[file]")
+    .option("--workspace <dir>", "where to look for it")
+    .option("--remove", "withdraw the trust")
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./trust.ts")).trust));
+  root
+    .command("revoke")
+    .description("cut off an agent's live and future runs")
+    .option("--agent <name>", "the agent")
+    .option("--tenant <name>", "only this tenant's agent of that name")
+    .option("--undo", "let it run again")
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./revoke.ts")).revoke));
+  root
+    .command("identity")
+    .description("print or rotate the keys that sign runs' identities")
+    .argument("<action>", "jwks or rotate")
+    .option("--drop-old", "with rotate: stop publishing the earlier keys at once")
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./identity.ts")).identity));
+  root
+    .command("doctor")
+    .description("try each tier, and say how to fix what is missing")
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./doctor.ts")).doctor));
+}
+
+export function program(): Command {
+  const root = new Command("cofferdam")
+    .description(manifest.description)
+    .version(manifest.version)
+    .enablePositionalOptions()
+    .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "").trimEnd()) })
+    .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : USAGE_ERROR));
+  for (const add of [addRun, addWork, addLive, addSetUp]) add(root);
+  return root;
+}

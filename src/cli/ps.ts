@@ -1,0 +1,42 @@
+import { logPath } from "../evidence/head.ts";
+import { readEvents } from "../evidence/read.ts";
+import { formatDuration } from "../policy/units.ts";
+import { liveRuns, type RunInfo, runDirectory, runIds, workspaceOf } from "../sandbox/runs.ts";
+import { Workspace } from "../state/workspace/index.ts";
+import { shellWord } from "../text.ts";
+import { printLines, table, toJson } from "./output.ts";
+
+const WIDEST_COMMAND = 50;
+
+type Listed = Omit<RunInfo, "pid"> & { status: "live" | "unapplied" | "ended" };
+
+function describeEnded(id: string): Listed[] {
+  try {
+    for (const start of readEvents(logPath(id))) {
+      const { isolation, tenant, agent, task, workspace, command } = start as unknown as RunInfo;
+      const status = Workspace.exists(workspaceOf(runDirectory(id))) ? "unapplied" : "ended";
+      return [{ id, started: start.time, isolation, tenant, agent, task, workspace, command, status }];
+    }
+  } catch {
+    // A damaged log is for `log verify` to report, and must not hide the other runs.
+  }
+  return [];
+}
+
+function row({ id, status, started, isolation, agent, workspace, command = [] }: Listed): string[] {
+  const line = command.map(shellWord).join(" ");
+  const short = line.length > WIDEST_COMMAND ? `${line.slice(0, WIDEST_COMMAND - 1)}…` : line;
+  return [id, status, formatDuration(Date.now() - Date.parse(started)), isolation, agent, workspace, short];
+}
+
+export async function ps({ all, json }: { all?: boolean; json?: boolean }): Promise<void> {
+  const live = liveRuns().map((run): Listed => ({ ...run, status: "live" }));
+  const ended = all
+    ? runIds()
+        .filter((id) => !live.some((run) => run.id === id))
+        .flatMap(describeEnded)
+    : [];
+  const runs = [...ended, ...live].sort((a, b) => a.started.localeCompare(b.started));
+  const heading = ["RUN", "STATUS", "AGE", "TIER", "AGENT", "WORKSPACE", "COMMAND"];
+  await printLines(json ? [toJson(runs)] : table([heading, ...runs.map(row)]));
+}

@@ -1,0 +1,55 @@
+import { formatDuration } from "../policy/units.ts";
+import type { Receipt } from "../sandbox/types.ts";
+import { printable, shellWord } from "../text.ts";
+
+const MOST_SHOWN = 5;
+
+function some(items: string[]): string {
+  const rest = items.length - MOST_SHOWN;
+  return items.slice(0, MOST_SHOWN).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
+}
+
+function refusals({ id, refused }: Receipt): string[] {
+  const others = refused.filter(({ type, target }) => type !== "limit" || target === "pids");
+  const lines = others.slice(0, MOST_SHOWN).map(({ target, reason, rule, count }) => {
+    const times = count > 1 ? ` (${count} times)` : "";
+    return `${target}${times}: ${reason}${rule ? `. To allow it: --allow ${shellWord(rule)}` : ""}`;
+  });
+  return others.length > MOST_SHOWN ? [...lines, `and ${others.length - MOST_SHOWN} more: cofferdam log ${id}`] : lines;
+}
+
+function changed({ id, changes }: Receipt, applies?: boolean): string[] {
+  if (changes.length === 0) return ["nothing"];
+  const files = changes.filter(({ git, leftOut }) => !git && leftOut !== "ignored").map(({ path }) => path);
+  const ignored = changes.filter(({ leftOut }) => leftOut === "ignored").length;
+  const parts = [
+    files.length > 0 && `${files.length} ${files.length === 1 ? "file" : "files"}: ${some(files)}`,
+    ignored > 0 && `${ignored} that git ignores`,
+    changes.some(({ git }) => git) && "git's own data",
+  ];
+  return [
+    parts.filter(Boolean).join("; "),
+    ...(applies ? [] : [`See them: cofferdam diff ${id}   Apply them: cofferdam apply ${id}`]),
+  ];
+}
+
+/** A few lines for a person. Much of it comes from the sandbox, so all of it is made printable. */
+export function formatReceipt(receipt: Receipt, { applies }: { applies?: boolean } = {}): string {
+  const { id, isolation, exitCode, duration, detail, limits, reached, hidden, warnings } = receipt;
+  const watched = (["memory", "cpus"] as const).filter((name) => limits[name] === "watchdog");
+  const rows: Record<string, string[]> = {
+    ended: detail?.split("\n").map((line) => line.trim()) ?? [],
+    reached: reached.length > 0 ? [some(reached)] : [],
+    refused: refusals(receipt),
+    hidden: hidden.length > 0 ? [some(hidden)] : [],
+    limits: watched.length > 0 ? [`${watched.join(" and ")} held by a watchdog, as no cgroup is writable`] : [],
+    note: warnings.flatMap((warning) => warning.split("\n").map((line) => line.trim())),
+    changed: changed(receipt, applies),
+  };
+  return [
+    `cofferdam: run ${id} on ${isolation}, exit ${exitCode} after ${formatDuration(duration)}`,
+    ...Object.entries(rows).flatMap(([label, lines]) =>
+      lines.map((line, index) => `  ${(index ? "" : label).padEnd(9)}${printable(line)}`),
+    ),
+  ].join("\n");
+}

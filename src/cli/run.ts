@@ -1,0 +1,41 @@
+import { isWithin } from "../paths.ts";
+import { loadPolicy } from "../policy/load.ts";
+import type { PolicyFlags } from "../policy/types.ts";
+import { findRun, runDirectory, workspaceOf } from "../sandbox/runs.ts";
+import { Sandbox } from "../sandbox/sandbox.ts";
+import { Workspace } from "../state/workspace/index.ts";
+import { attach, onTerminal, terminalOptions } from "./attach.ts";
+import { complain, toJson } from "./output.ts";
+import { formatReceipt } from "./receipt.ts";
+
+interface RunFlags extends PolicyFlags {
+  policy?: string;
+  continue?: string;
+  apply?: boolean;
+  json?: boolean;
+}
+
+function earlierWorkspace(reference: string | undefined): string | undefined {
+  const directory = reference === undefined ? undefined : workspaceOf(findRun(reference).directory);
+  return directory && Workspace.exists(directory) ? Workspace.open(directory).path : undefined;
+}
+
+export async function run(command: string[], flags: RunFlags): Promise<number> {
+  const workspace = flags.workspace ?? earlierWorkspace(flags.continue);
+  const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, workspace } });
+  const box = await Sandbox.create(policy, { command, continue: flags.continue, interactive: onTerminal() });
+  try {
+    for (const [inner, host] of Object.entries(box.ports)) complain(`port ${inner} is published at 127.0.0.1:${host}`);
+    const options = { ...terminalOptions(), cwd: isWithin(process.cwd(), box.workspace) ? process.cwd() : undefined };
+    const { code, shown } = await attach(box.spawn(command, options), options);
+    const [receipt] = await Promise.all([box.close(), shown]);
+    const exitCode = receipt.exitCode ?? code;
+    const applies = flags.apply && exitCode === 0 && receipt.changes.length > 0;
+    process.stderr.write(`${flags.json ? toJson(receipt) : formatReceipt(receipt, { applies })}\n`);
+    if (!applies) return exitCode;
+    const { applyAndReport } = await import("./apply.ts");
+    return await applyAndReport(Workspace.open(workspaceOf(runDirectory(box.id))), box.id, [], { json: flags.json });
+  } finally {
+    await box.close();
+  }
+}

@@ -1,0 +1,66 @@
+/** The signed end of a run's hash chain. It is stored apart from the log, so that a cut log can be told from a crash. */
+import { createHash, createPrivateKey, generateKeyPairSync, type KeyObject, sign, verify } from "node:crypto";
+import { existsSync, linkSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { errnoOf } from "../errors.ts";
+import { stateDirectory } from "../paths.ts";
+
+export const LOG_VERSION = 1;
+/** Every head has this size, so that one write replaces it whole. */
+const HEAD_SIZE = 320;
+
+export interface Head {
+  version: number;
+  run: string;
+  seq: number;
+  hash: string;
+  /** `open` while the run is live. `crashed` is set by the command that reclaims it. */
+  state: "open" | "ended" | "crashed";
+}
+
+export const logPath = (run: string) => join(stateDirectory(), "runs", run, "events.jsonl");
+export const headPath = (run: string) => join(stateDirectory(), "heads", `${run}.json`);
+const keyPath = () => join(stateDirectory(), "keys", "log.json");
+
+/** The hash of an event: of the one before it, and of its line without the `hash` field. */
+export function chain(previous: string, line: string | Buffer): string {
+  return createHash("sha256").update(previous).update(line).digest("hex");
+}
+
+function createKey(path: string): void {
+  const key = generateKeyPairSync("ed25519").privateKey.export({ format: "jwk" });
+  const spare = `${path}.${process.pid}`;
+  mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+  writeFileSync(spare, JSON.stringify({ version: 1, key }), { mode: 0o600, flush: true });
+  try {
+    linkSync(spare, path);
+  } catch (error) {
+    // Two first runs raced, and both use the winner's key.
+    if (errnoOf(error) !== "EEXIST") throw error;
+  } finally {
+    rmSync(spare);
+  }
+}
+
+export function signingKey({ create }: { create: boolean }): KeyObject {
+  const path = keyPath();
+  if (create && !existsSync(path)) createKey(path);
+  return createPrivateKey({ key: JSON.parse(readFileSync(path, "utf8")).key, format: "jwk" });
+}
+
+const signed = ({ version, run, seq, hash, state }: Head) =>
+  Buffer.from(JSON.stringify([version, run, seq, hash, state]));
+
+export function encodeHead(head: Head, key: KeyObject): string {
+  const signature = sign(null, signed(head), key).toString("base64");
+  return `${JSON.stringify({ ...head, signature }).padEnd(HEAD_SIZE - 1)}\n`;
+}
+
+/** Throws if the head is missing, or is not this run's under our key. */
+export function readHead(run: string): Head {
+  const { signature, ...head } = JSON.parse(readFileSync(headPath(run), "utf8")) as Head & { signature: string };
+  if (head.version > LOG_VERSION) throw new Error(`it has version ${head.version}, from a newer release`);
+  const isSigned = verify(null, signed(head), signingKey({ create: false }), Buffer.from(signature, "base64"));
+  if (!isSigned || head.run !== run) throw new Error("its signature does not match");
+  return head;
+}

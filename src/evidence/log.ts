@@ -1,0 +1,129 @@
+import type { KeyObject } from "node:crypto";
+import { appendFileSync, closeSync, mkdirSync, openSync, writeSync } from "node:fs";
+import { dirname } from "node:path";
+import { CofferdamError, messageOf } from "../errors.ts";
+import type { EventInput, RunEvent } from "./events.ts";
+import { FOLD, Folder } from "./fold.ts";
+import { chain, encodeHead, type Head, headPath, LOG_VERSION, logPath, signingKey } from "./head.ts";
+
+/** A signature costs as much as a request, so allowed traffic shares one. Anything else is signed at once. */
+const SIGN_WITHIN_MS = 100;
+const LARGEST_LOG = 1024 ** 3;
+
+function unwritable(path: string, cause: unknown): CofferdamError {
+  return new CofferdamError("log", `cannot write the log ${path}: ${messageOf(cause)}`, {
+    fix: "Nothing runs unrecorded. Free some space there, or set COFFERDAM_HOME to a directory that you can write.",
+    cause,
+  });
+}
+
+/** Appends one run's events to its hash-chained log. */
+export class EventLog {
+  /** The cause of events that name none. */
+  parent = 1;
+  readonly path: string;
+  readonly #head: Head;
+  readonly #key: KeyObject;
+  readonly #files: { log: number; head: number };
+  readonly #folder = new Folder();
+  readonly #listener: { event(event: RunEvent): void; failure(error: CofferdamError): void };
+  #signing: NodeJS.Timeout | undefined;
+  #folding: NodeJS.Timeout | undefined;
+  #size = 0;
+  #failure: CofferdamError | undefined;
+
+  constructor(run: string, listener: { event(event: RunEvent): void; failure(error: CofferdamError): void }) {
+    this.path = logPath(run);
+    this.#listener = listener;
+    this.#head = { version: LOG_VERSION, run, seq: 0, hash: "", state: "open" };
+    try {
+      this.#key = signingKey({ create: true });
+      mkdirSync(dirname(headPath(run)), { recursive: true, mode: 0o700 });
+      this.#files = { head: openSync(headPath(run), "wx", 0o600), log: openSync(this.path, "ax", 0o600) };
+      this.#sign();
+    } catch (cause) {
+      throw unwritable(this.path, cause);
+    }
+  }
+
+  /** A `Recorder`. */
+  readonly record = (event: EventInput): number => {
+    if (this.#failure) throw this.#failure;
+    if (event.decision === "deny" && event.count === undefined) {
+      this.#folding ??= this.#later(() => this.#unfold(), FOLD.periodMs);
+      if (!this.#folder.admits(event)) return event.parent ?? this.parent;
+    }
+    this.#guarded(() => {
+      this.#append(event);
+      if (event.decision === "allow") this.#signing ??= this.#later(() => this.#sign(), SIGN_WITHIN_MS);
+      else this.#sign();
+    });
+    return this.#head.seq;
+  };
+
+  /** Writes the last event. A log that has failed keeps its open head, and verifies as a crash. */
+  close(last: EventInput): void {
+    try {
+      if (this.#failure) return;
+      this.#guarded(() => {
+        this.#unfold();
+        this.#append(last);
+        this.#head.state = "ended";
+        this.#sign();
+      });
+    } finally {
+      clearTimeout(this.#signing);
+      clearTimeout(this.#folding);
+      this.#failure ??= new CofferdamError("log", "the run has ended");
+      for (const file of Object.values(this.#files)) closeSync(file);
+    }
+  }
+
+  #guarded(action: () => void): void {
+    try {
+      action();
+    } catch (cause) {
+      this.#failure = unwritable(this.path, cause);
+      this.#listener.failure(this.#failure);
+      throw this.#failure;
+    }
+  }
+
+  #later(action: () => void, delay: number): NodeJS.Timeout {
+    return setTimeout(() => {
+      try {
+        if (!this.#failure) this.#guarded(action);
+      } catch {
+        // The listener has been told.
+      }
+    }, delay).unref();
+  }
+
+  #append({ type, parent = this.parent, ...fields }: EventInput): void {
+    const head = this.#head;
+    const frame = { seq: head.seq + 1, time: new Date().toISOString(), run: head.run, type, parent };
+    const event: RunEvent = { ...frame, ...fields, ...frame };
+    const text = JSON.stringify(event);
+    const hash = chain(head.hash, text);
+    const line = Buffer.from(`${text.slice(0, -1)},"hash":"${hash}"}\n`);
+    this.#size += line.length;
+    if (this.#size > LARGEST_LOG) throw new Error("it has reached its limit of 1GiB");
+    appendFileSync(this.#files.log, line);
+    head.seq = event.seq;
+    head.hash = hash;
+    this.#listener.event(event);
+  }
+
+  #sign(): void {
+    clearTimeout(this.#signing);
+    this.#signing = undefined;
+    writeSync(this.#files.head, encodeHead(this.#head, this.#key), 0);
+  }
+
+  #unfold(): void {
+    clearTimeout(this.#folding);
+    this.#folding = undefined;
+    for (const event of this.#folder.drain()) this.#append(event);
+    this.#sign();
+  }
+}

@@ -1,0 +1,63 @@
+import { existsSync, writeFileSync } from "node:fs";
+import { messageOf } from "../errors.ts";
+import { chain, encodeHead, type Head, headPath, logPath, readHead, signingKey } from "./head.ts";
+import { readLines } from "./read.ts";
+
+/** `,"hash":"…"}` */
+const HASH_FIELD = 75;
+
+/** Whether a run's log is as it was written. */
+export interface Verification {
+  intact: boolean;
+  /** `ended`, `open` (the run is live) or `crashed` when intact. Otherwise `changed`, `cut` or `unsigned`. */
+  status: Head["state"] | "changed" | "cut" | "unsigned";
+  /** How many events were found in order. */
+  events: number;
+  problem?: string;
+}
+
+function check(head: Head): Verification & { hash?: string } {
+  let events = 0;
+  let hash = "";
+  const broken = (status: Verification["status"], problem: string) => ({ intact: false, status, events, problem });
+  if (!existsSync(logPath(head.run))) return broken("cut", "the log is missing");
+  const lines = readLines(logPath(head.run));
+  try {
+    let next = lines.next();
+    for (; !next.done; next = lines.next()) {
+      const line = next.value;
+      hash = chain(hash, Buffer.concat([line.subarray(0, -HASH_FIELD), Buffer.from("}")]));
+      if (line.subarray(-HASH_FIELD).toString() !== `,"hash":"${hash}"}`) {
+        return broken("changed", `line ${events + 1} was changed, added or moved, or lines before it were removed`);
+      }
+      if (++events === head.seq && hash !== head.hash) return broken("changed", "the log was rewritten");
+    }
+    if (events < head.seq) return broken("cut", `the log ends after ${events} of ${head.seq} events`);
+    const hasMore = events > head.seq || (next.value.length > 0 && head.state === "ended");
+    if (hasMore && head.state !== "open") return broken("changed", `lines were added after event ${head.seq}`);
+    return { intact: true, status: head.state, events, hash };
+  } finally {
+    lines.return(Buffer.alloc(0));
+  }
+}
+
+export function verifyLog(run: string): Verification {
+  let head: Head;
+  try {
+    head = readHead(run);
+  } catch (error) {
+    return { intact: false, status: "unsigned", events: 0, problem: `its head cannot be trusted: ${messageOf(error)}` };
+  }
+  const { hash: _, ...verification } = check(head);
+  return verification;
+}
+
+/** Signs the log of a run whose supervisor died, as it stands, so that nothing can be added to it or cut later. */
+export function sealCrashed(run: string): void {
+  if (verifyLog(run).status !== "open") return;
+  const head = readHead(run);
+  const { events, hash } = check(head);
+  if (hash === undefined) return;
+  const sealed = encodeHead({ ...head, seq: events, hash, state: "crashed" }, signingKey({ create: false }));
+  writeFileSync(headPath(run), sealed, { flag: "r+" });
+}

@@ -1,0 +1,10 @@
+export { CofferdamError, type ErrorCode } from "./errors.ts";
+export type { EventType, RunEvent } from "./evidence/events.ts";
+export type { Refused } from "./evidence/tally.ts";
+export type { Capabilities, SandboxProcess } from "./isolation/index.ts";
+export { loadPolicy } from "./policy/load.ts";
+export type * from "./policy/types.ts";
+export type { FileInfo, Files } from "./sandbox/files.ts";
+export { Sandbox } from "./sandbox/sandbox.ts";
+export type * from "./sandbox/types.ts";
+export type { ApplyOptions, ApplyResult, Change, LeftOut } from "./state/workspace/index.ts";

@@ -1,0 +1,75 @@
+import type { Socket as DatagramSocket } from "node:dgram";
+import type { Server } from "node:net";
+import type { CgroupPort } from "../policy/ports.ts";
+import type { Isolation, Policy } from "../policy/types.ts";
+import type { Channel } from "./channel.ts";
+
+/** What a tier does, for the policy, the receipt and the conformance suite to read. */
+export interface Capabilities {
+  /** The workload's system calls go to the host's kernel. */
+  sharesKernel: boolean;
+  /** The classes of refusal that reach the log. */
+  logs: readonly string[];
+}
+
+/** What the workload sees of the host. */
+export interface View {
+  /** Copy-on-write: each is an overlay at `path`. `lower` has the top layer first. */
+  overlays: { path: string; lower: string[]; upper: string; work: string }[];
+  /** Read-only: the layers of a directory, or a single file. */
+  mounts: { target: string; lower: string[] }[];
+  /** `source` is a directory that persists. Without it, the home is thrown away. */
+  home: { path: string; source?: string };
+  /** Host directories and files to show read-only at their own paths. */
+  toolchains: string[];
+  /** By absolute path below /etc, or `~/` for the home. */
+  files: Record<string, string | Uint8Array>;
+  /** Host paths that must not show through a system directory or a toolchain. */
+  hidden: string[];
+}
+
+/** What the machine reports. The sockets are its only way out. */
+export interface MachineEvents {
+  listener(server: Server): void;
+  resolver(socket: DatagramSocket): void;
+  /** A packet that the kernel refused: anything but TCP to a made-up address and DNS to the resolver. */
+  packet(packet: { protocol: number; address: string; port: number }): void;
+  /** Refused packets that came too fast to be described. */
+  flood(count: number): void;
+  /** `memory` and `disk` end the machine. */
+  limit(limit: "memory" | "disk" | "pids"): void;
+  /** The guest broke the protocol. */
+  violation(reason: string): void;
+}
+
+export interface MachineSpec extends View {
+  /** A private directory for what the workload writes outside the overlays. */
+  scratch: string;
+  limits: Policy["limits"];
+  cgroups: CgroupPort;
+  on: MachineEvents;
+}
+
+/** What holds each limit: a kernel, or a watchdog that allows a short overshoot. */
+export type Enforcers = Partial<
+  Record<"memory" | "pids" | "cpus" | "disk", "cgroup" | "rlimit" | "gvisor" | "watchdog">
+>;
+
+/** A running sandbox, whose guest is ready. */
+export interface Machine {
+  channel: Channel;
+  enforcers: Enforcers;
+  /** Settles when nothing inside runs any more and all of its output has been read, with what the engine printed. */
+  stopped: Promise<string>;
+  /** Settles when its namespaces are gone too. */
+  gone: Promise<void>;
+  stop(): void;
+}
+
+/** One tier of isolation. */
+export interface Backend {
+  tier: Isolation;
+  capabilities: Capabilities;
+  /** Rejects with the cause and the fix if the tier cannot run here. Nothing of the workload has run by then. */
+  start(spec: MachineSpec): Promise<Machine>;
+}

@@ -1,0 +1,113 @@
+import type { Readable, Writable } from "node:stream";
+import { CofferdamError, messageOf } from "../errors.ts";
+import {
+  encodeFrame,
+  Frame,
+  type FrameSink,
+  frameReader,
+  LARGEST_CHUNK,
+  LARGEST_REQUEST,
+  numbers,
+  WINDOW,
+} from "./frames.ts";
+import { encodeWords } from "./words.ts";
+
+/** An honest guest reads all the time, so only a burst of requests can queue up. */
+const MOST_UNREAD = 64 * LARGEST_REQUEST;
+
+export interface SpawnRequest {
+  argv: readonly string[];
+  cwd: string;
+  env: Record<string, string>;
+  terminal?: { columns: number; rows: number; separateErrors?: boolean };
+}
+
+interface Conversation {
+  receive: FrameSink;
+  /** By frame type: what each side may still send. */
+  credit: Record<number, number>;
+}
+
+function encodeRequest({ argv, cwd, env, terminal }: SpawnRequest): Buffer {
+  const variables = Object.entries(env).map(([name, value]) => `${name}=${value}`);
+  if (argv.length === 0) throw new CofferdamError("run", "the command is empty");
+  if ([cwd, ...argv, ...variables].some((word) => word.includes("\0"))) {
+    throw new CofferdamError("run", "a command, its directory and its environment cannot hold a NUL byte");
+  }
+  const screen = [terminal?.columns ?? 0, terminal?.rows ?? 0, terminal?.separateErrors ? "1" : ""];
+  const request = encodeWords([cwd, ...screen, argv.length, ...argv, ...variables]);
+  if (request.length <= LARGEST_REQUEST) return request;
+  throw new CofferdamError("run", "the command and its environment are larger than 4MiB", {
+    fix: "Pass the data in a file or on standard input.",
+  });
+}
+
+/** Carries every process's frames to and from the guest. The guest is not trusted: each of its frames is checked. */
+export class Channel {
+  readonly #toGuest: Writable;
+  readonly #open = new Map<number, Conversation>();
+  #lastId = 0;
+
+  constructor(fromGuest: Readable, toGuest: Writable, handlers: { ready(): void; violation(reason: string): void }) {
+    this.#toGuest = toGuest.on("error", () => {});
+    const feed = frameReader(LARGEST_CHUNK, (type, id, payload) =>
+      type === Frame.ready ? handlers.ready() : this.#receive(type, id, payload),
+    );
+    fromGuest.on("error", () => {});
+    fromGuest.on("data", (chunk: Buffer) => {
+      try {
+        feed(chunk);
+      } catch (error) {
+        fromGuest.destroy();
+        handlers.violation(messageOf(error));
+      }
+    });
+  }
+
+  /** Checks a request, and gives the function that starts it: given a sink for its frames, that gives the way back. */
+  prepare(request: SpawnRequest): (receive: FrameSink) => FrameSink {
+    const words = encodeRequest(request);
+    return (receive) => this.#start(words, receive);
+  }
+
+  #start(words: Buffer, receive: FrameSink): FrameSink {
+    const id = ++this.#lastId;
+    this.#toGuest.write(encodeFrame(Frame.spawn, id, words));
+    const credit: Conversation["credit"] = { [Frame.input]: WINDOW, [Frame.output]: WINDOW, [Frame.errors]: WINDOW };
+    this.#open.set(id, { receive, credit });
+    return (type, payload) => {
+      if (!this.#open.has(id)) return;
+      if (type === Frame.input) adjust(credit, type, -payload.length);
+      if (type === Frame.credit) adjust(credit, payload.readUInt32LE(0), payload.readUInt32LE(4));
+      this.#toGuest.write(encodeFrame(type, id, payload));
+    };
+  }
+
+  /** Gives every process that is still open this exit code. */
+  end(code: number): void {
+    for (const id of this.#open.keys()) this.#receive(Frame.exit, id, numbers(code));
+  }
+
+  #receive(type: number, id: number, payload: Buffer): void {
+    const conversation = this.#open.get(id);
+    if (!conversation) throw new Error(`a frame for process ${id}, which is not running`);
+    const { credit, receive } = conversation;
+    if (type === Frame.output || type === Frame.errors) {
+      adjust(credit, type, -payload.length);
+    } else if (type === Frame.credit && payload.readUInt32LE(0) === Frame.input) {
+      adjust(credit, Frame.input, payload.readUInt32LE(4));
+    } else if (type === Frame.exit && payload.readUInt32LE(0) <= 255) {
+      this.#open.delete(id);
+    } else {
+      throw new Error(`a malformed frame of type ${type}`);
+    }
+    if (type !== Frame.exit && this.#toGuest.writableLength > MOST_UNREAD) throw new Error("it has stopped reading");
+    receive(type, payload);
+  }
+}
+
+function adjust(credit: Conversation["credit"], stream: number, change: number): void {
+  const left = (credit[stream] ?? Number.NaN) + change;
+  if (!(left >= 0 && left <= WINDOW)) throw new RangeError("a stream went beyond its credit");
+  credit[stream] = left;
+}

@@ -1,0 +1,127 @@
+/** Starts the C helper, which builds the namespaces from a plan. native/launch/launch.h describes its processes. */
+import { type ChildProcess, spawn } from "node:child_process";
+import type { Socket as DatagramSocket } from "node:dgram";
+import { createServer } from "node:net";
+import type { Readable, Writable } from "node:stream";
+import { HELPER_PATH } from "../paths.ts";
+import type { CgroupPort, Cgroups } from "../policy/ports.ts";
+import type { Enforcers, Machine, MachineEvents, MachineSpec } from "./backend.ts";
+import { Channel } from "./channel.ts";
+import { encodeWords, type Word } from "./words.ts";
+
+const START_DEADLINE_MS = 60_000;
+const STOP_DEADLINE_MS = 10_000;
+const MOST_ERROR_TEXT = 4096;
+const ACCEPTED = { pauseOnConnect: true, allowHalfOpen: true, noDelay: true };
+
+/** One instruction for the helper: a verb and its arguments. */
+export type Step = Word[];
+
+export interface Engine {
+  /** The most threads that the host may have to run for it. */
+  tasks: number;
+  pids(cgroups: Cgroups): Enforcers["pids"];
+  steps(cgroups: Cgroups): Step[];
+}
+
+type Report =
+  | { type: "hello" | "listener" | "resolver" | "stopped" }
+  | { type: "packet"; protocol: number; address: string; port: number }
+  | { type: "flood"; count: number }
+  | { type: "limit"; limit: "memory" | "disk" | "pids" };
+
+class StartFailure extends Error {}
+
+const closed = (stream: Readable) => new Promise<void>((resolve) => stream.once("close", resolve));
+
+class Helper {
+  readonly child: ChildProcess;
+  /** False if it ended without a word. */
+  readonly greeted: Promise<boolean>;
+  readonly stopped: Promise<string>;
+  readonly gone: Promise<void>;
+  #errors = "";
+
+  constructor(on: MachineEvents, wrapper?: CgroupPort["wrapper"]) {
+    const [program = HELPER_PATH, ...args] = [...(wrapper?.argv ?? []), HELPER_PATH, "launch"];
+    // In a session of its own, so that the terminal's signals reach the workload only through us.
+    const options = { env: wrapper?.env ?? {}, cwd: "/", detached: true };
+    const child = spawn(program, args, { ...options, stdio: ["pipe", "pipe", "pipe", "ipc", "pipe"] });
+    this.child = child;
+    const [stdout, stderr] = [child.stdout as Readable, child.stderr as Readable];
+    const note = (text: string) => {
+      this.#errors = (this.#errors + text).slice(0, MOST_ERROR_TEXT);
+    };
+    stderr.setEncoding("utf8").on("data", note);
+    child.on("error", (error) => note(error.message));
+    this.gone = new Promise((resolve) => child.once("close", () => resolve()));
+    const said = (type: Report["type"]) =>
+      new Promise<boolean>((resolve) => {
+        child.on("message", (report: Report) => report.type === type && resolve(true));
+        this.gone.then(() => resolve(false));
+      });
+    this.greeted = said("hello");
+    this.stopped = Promise.all([said("stopped"), closed(stdout), closed(stderr)]).then(() => this.#errors.trim());
+    child.on("message", (report: Report, handle) => {
+      if (report.type === "listener") on.listener(createServer(ACCEPTED).listen(handle));
+      if (report.type === "resolver") on.resolver(handle as DatagramSocket);
+      if (report.type === "packet") on.packet(report);
+      if (report.type === "flood") on.flood(report.count);
+      if (report.type === "limit") on.limit(report.limit);
+    });
+  }
+
+  stop(): void {
+    if (this.child.connected) this.child.send("!", () => {});
+    // The keeper dies with the launcher, and the kernel then kills all that is inside.
+    const timer = setTimeout(() => this.child.kill("SIGKILL"), STOP_DEADLINE_MS).unref();
+    this.gone.then(() => clearTimeout(timer));
+  }
+}
+
+/** Without a service manager that answers, there is no scope to be had, and the watchdog stands in. */
+async function startHelper({ on, cgroups }: MachineSpec): Promise<{ helper: Helper; scoped?: number }> {
+  const wrapped = cgroups.wrapper && new Helper(on, cgroups.wrapper);
+  if (wrapped && (await wrapped.greeted)) return { helper: wrapped, scoped: wrapped.child.pid };
+  return { helper: new Helper(on) };
+}
+
+function limitSteps({ memory, cpus, disk }: MachineSpec["limits"], { join, counters, enforced }: Cgroups): Step[] {
+  return [
+    ...join.map((file) => ["cgroup", file]),
+    ...counters.map(({ limit, file, key }) => ["counter", limit, file, key]),
+    ["watch-memory", enforced.includes("memory") ? 0 : memory],
+    ["watch-millicpus", enforced.includes("cpus") ? 0 : Math.round((cpus ?? 0) * 1000)],
+    ["watch-disk", disk],
+  ];
+}
+
+export async function launch(spec: MachineSpec, engine: Engine): Promise<Machine> {
+  const { helper, scoped } = await startHelper(spec);
+  const { child, stopped, gone } = helper;
+  const plan = (child.stdio[4] as Writable).on("error", () => {});
+  let deadline: NodeJS.Timeout | undefined;
+  try {
+    const cgroups = spec.cgroups.create(engine.tasks, scoped);
+    const steps = [...limitSteps(spec.limits, cgroups), ...engine.steps(cgroups), ["end"]];
+    plan.end(Buffer.concat(steps.map(encodeWords)));
+    const channel = await new Promise<Channel>((resolve, reject) => {
+      const channel: Channel = new Channel(child.stdout as Readable, child.stdin as Writable, {
+        ready: () => resolve(channel),
+        violation: spec.on.violation,
+      });
+      stopped.then((errors) => reject(new StartFailure(errors)));
+      deadline = setTimeout(() => reject(new StartFailure("it did not start within a minute")), START_DEADLINE_MS);
+    });
+    const by = (limit: "memory" | "cpus") => (cgroups.enforced.includes(limit) ? "cgroup" : "watchdog");
+    const enforcers: Enforcers = { memory: by("memory"), pids: engine.pids(cgroups), disk: "watchdog" };
+    if (spec.limits.cpus) enforcers.cpus = by("cpus");
+    return { channel, enforcers, stopped, gone, stop: () => helper.stop() };
+  } catch (error) {
+    child.kill("SIGKILL");
+    await gone;
+    throw error instanceof StartFailure ? (await import("./diagnose.ts")).diagnose(error.message, spec) : error;
+  } finally {
+    clearTimeout(deadline);
+  }
+}

@@ -1,0 +1,26 @@
+import { accessSync, constants, statSync } from "node:fs";
+import { isAbsolute, join, resolve } from "node:path";
+
+export const SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+
+/** The host's PATH without its relative entries, which would let a repository choose what we run. */
+export function hostPath(): string[] {
+  return (process.env.PATH ?? "")
+    .split(":")
+    .filter((entry) => isAbsolute(entry))
+    .map((entry) => resolve(entry));
+}
+
+export function isExecutable(path: string): boolean {
+  try {
+    if (!statSync(path, { throwIfNoEntry: false })?.isFile()) return false;
+    accessSync(path, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+export function findProgram(name: string, directories = SYSTEM_PATH): string | undefined {
+  return directories.map((directory) => join(directory, name)).find(isExecutable);
+}

@@ -1,0 +1,86 @@
+/**
+ * A live run's control socket, through which other commands of the same user reach it. It speaks the guest's frames:
+ * a `spawn` frame with a JSON request, a `ready` frame with the JSON reply, and then, for `exec`, the process's own.
+ */
+import { once } from "node:events";
+import { closeSync, openSync } from "node:fs";
+import { createServer, type Socket } from "node:net";
+import { constants } from "node:os";
+import { CofferdamError, type ErrorCode, messageOf } from "../errors.ts";
+import { encodeFrame, Frame, type FrameSink, frameReader, LARGEST_REQUEST, numbers } from "../isolation/frames.ts";
+import type { SpawnOptions } from "./types.ts";
+
+export type ControlRequest =
+  { action: "exec"; argv: string[]; options: SpawnOptions } | { action: "allow"; rule: string } | { action: "kill" };
+
+export interface ControlReply {
+  error?: { code: ErrorCode; message: string };
+}
+
+export interface Controlled {
+  open(argv: string[], options: SpawnOptions, receive: FrameSink): FrameSink;
+  allow(rule: string): Promise<void>;
+  kill(): Promise<unknown>;
+}
+
+/** A socket's path has room for 107 bytes, so it is named through a descriptor of its directory. */
+export function controlAddress(directory: string): { path: string; release(): void } {
+  const descriptor = openSync(directory, "r");
+  return { path: `/proc/self/fd/${descriptor}/control`, release: () => closeSync(descriptor) };
+}
+
+function serve(socket: Socket, run: Controlled): void {
+  const write: FrameSink = (type, payload) => void socket.write(encodeFrame(type, 0, payload));
+  const reply = (body: ControlReply) => write(Frame.ready, Buffer.from(JSON.stringify(body)));
+  let send: FrameSink | undefined;
+
+  // A client that has gone takes no more output. Its process is hung up on, as by a terminal that closes.
+  const relay: FrameSink = (type, payload) => {
+    if (!socket.destroyed) write(type, payload);
+    if (type === Frame.exit) socket.end();
+  };
+  socket.once("close", () => send?.(Frame.signal, numbers(constants.signals.SIGHUP)));
+
+  async function handle(payload: Buffer): Promise<void> {
+    try {
+      const request: ControlRequest = JSON.parse(payload.toString());
+      if (request.action === "exec") send = run.open(request.argv, request.options, relay);
+      else if (request.action === "allow") await run.allow(request.rule);
+      else if (request.action === "kill") await run.kill();
+      else throw new Error("the run was started by another release, which does not know this request");
+      reply({});
+    } catch (error) {
+      reply({ error: { code: error instanceof CofferdamError ? error.code : "run", message: messageOf(error) } });
+    }
+    if (!send) socket.end();
+  }
+
+  const feed = frameReader(LARGEST_REQUEST, (type, _id, payload) => {
+    if (type !== Frame.spawn) send?.(type, payload);
+    else if (!send) void handle(payload);
+  });
+  socket.on("error", () => {});
+  socket.on("data", (chunk) => {
+    try {
+      feed(chunk);
+    } catch {
+      socket.destroy();
+    }
+  });
+}
+
+/** Gives the function that stops listening. A client that is connected gets its last frames, but is not waited for. */
+export async function listenForControl(directory: string, run: Controlled): Promise<() => void> {
+  const address = controlAddress(directory);
+  const server = createServer((socket) => serve(socket.unref(), run));
+  try {
+    await once(server.listen({ path: address.path, exclusive: true }), "listening");
+  } catch (error) {
+    address.release();
+    throw error;
+  }
+  return () => {
+    server.close();
+    address.release();
+  };
+}

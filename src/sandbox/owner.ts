@@ -1,0 +1,31 @@
+/** Names a process so that no later one, after a reboot or with the same id, can be taken for it. */
+import { readFileSync, statSync } from "node:fs";
+
+const boot = () => readFileSync("/proc/sys/kernel/random/boot_id", "utf8").slice(0, 8);
+const namespace = () => `${statSync("/proc/self/ns/pid").ino}`;
+
+/** The fields of proc_pid_stat(5) from the third, the state, on. The second is a name, and may hold anything. */
+export function processStatus(pid: number | string): string[] {
+  const text = readFileSync(`/proc/${pid}/stat`, "utf8");
+  return text.slice(text.lastIndexOf(")") + 2).split(" ");
+}
+
+function startTime(pid: number | string): string | undefined {
+  try {
+    const fields = processStatus(pid);
+    return fields[0] === "Z" ? undefined : fields[19];
+  } catch {
+    return undefined;
+  }
+}
+
+export function ownName(): string {
+  return [boot(), namespace(), process.pid, startTime("self")].join("-");
+}
+
+/** Undefined for a process in another PID namespace, which cannot be seen from here. */
+export function isAlive(name: string): boolean | undefined {
+  const [itsBoot, itsNamespace, pid = "", started] = name.split("-");
+  if (itsBoot !== boot()) return false;
+  return itsNamespace === namespace() ? startTime(pid) === started : undefined;
+}

@@ -1,0 +1,78 @@
+/** Cleans up after runs: their own supervisor does at the end, and the next command does if that one died. */
+import { renameSync, rmSync, statSync, utimesSync } from "node:fs";
+import { join } from "node:path";
+import { reclaimCredentials } from "../credentials/index.ts";
+import { errnoOf, messageOf } from "../errors.ts";
+import { removeCgroups } from "../state/limits/cgroups.ts";
+import { removeTree } from "../state/workspace/helper.ts";
+import { recoverApply, Workspace } from "../state/workspace/index.ts";
+import { isAlive, ownName } from "./owner.ts";
+import {
+  type Claim,
+  claimPath,
+  claims,
+  readClaim,
+  releaseClaim,
+  runDirectory,
+  runIds,
+  scratchOf,
+  workspaceOf,
+} from "./runs.ts";
+
+/** A provider that is down must not delay every command. */
+const RETRY_AFTER_MS = 30_000;
+const NOBODY = "nobody";
+
+/** Runs every step, whatever the others do, and gives what went wrong. */
+export async function attemptAll(steps: (() => unknown)[]): Promise<string[]> {
+  const results = await Promise.allSettled(steps.map(async (step) => step()));
+  return results.flatMap((result) => (result.status === "rejected" ? [messageOf(result.reason)] : []));
+}
+
+/** Ends a claim. After a failure it stays, with no owner, for a later command to try again. */
+export function settleClaim(claim: Claim, isClean: boolean): void {
+  if (isClean) {
+    releaseClaim(claim);
+  } else {
+    utimesSync(claimPath(claim), new Date(), new Date());
+    renameSync(claimPath(claim), claimPath({ id: claim.id, phase: "ending", owner: NOBODY }));
+  }
+}
+
+async function isAbandoned(claim: Claim): Promise<boolean> {
+  const alive = claim.owner !== NOBODY && isAlive(claim.owner);
+  if (alive !== undefined && claim.owner !== NOBODY) return !alive;
+  const age = Date.now() - (statSync(claimPath(claim), { throwIfNoEntry: false })?.mtimeMs ?? Date.now());
+  return age > RETRY_AFTER_MS && !(await (await import("./remote.ts")).answers(runDirectory(claim.id)));
+}
+
+async function reclaimRun(found: Claim): Promise<string[]> {
+  const claim: Claim = { id: found.id, phase: "ending", owner: ownName() };
+  try {
+    renameSync(claimPath(found), claimPath(claim));
+  } catch (error) {
+    if (errnoOf(error) === "ENOENT") return [];
+    throw error;
+  }
+  const directory = runDirectory(claim.id);
+  const workspace = workspaceOf(directory);
+  const problems = await attemptAll([
+    () => reclaimCredentials(directory),
+    async () => (await import("../evidence/verify.ts")).sealCrashed(claim.id),
+    async () => {
+      await removeCgroups(readClaim(claim)?.cgroups ?? []);
+      rmSync(join(directory, "control"), { force: true });
+      await removeTree(scratchOf(directory));
+      await (Workspace.exists(workspace) ? Workspace.open(workspace).finish() : removeTree(workspace));
+    },
+  ]);
+  settleClaim(claim, problems.length === 0);
+  return problems.map((problem) => `cleaning up after run ${claim.id} will be tried again: ${problem}`);
+}
+
+/** Gives what could not be done, as warnings. */
+export async function reclaim(): Promise<string[]> {
+  const warnings = await attemptAll(runIds().map((id) => () => recoverApply(workspaceOf(runDirectory(id)))));
+  for (const claim of claims()) if (await isAbandoned(claim)) warnings.push(...(await reclaimRun(claim)));
+  return warnings;
+}

@@ -1,0 +1,65 @@
+import type { Refused } from "../evidence/tally.ts";
+import type { Enforcers } from "../isolation/index.ts";
+import type { Isolation } from "../policy/types.ts";
+import type { Change } from "../state/workspace/index.ts";
+
+/** How a sandbox is started. What it is granted is the policy's to say. */
+export interface SandboxOptions {
+  /** An ended run whose unapplied work this one takes over: its id, a prefix of that, or `last`. */
+  continue?: string;
+  /** What will be run. `ps` lists it, and a program that lies outside the system's directories is made visible. */
+  command?: string[];
+  /** A person is at it, so there is no timeout unless the policy sets one. */
+  interactive?: boolean;
+}
+
+export interface SpawnOptions {
+  /** Relative to the workspace, which is the default. */
+  cwd?: string;
+  /** Added to the sandbox's environment. */
+  env?: Record<string, string>;
+  /** Gives the program a terminal. All of its output then comes on `stdout`, unless `separateErrors` is set. */
+  terminal?: { columns: number; rows: number; separateErrors?: boolean };
+}
+
+export interface ExecOptions extends Omit<SpawnOptions, "terminal"> {
+  /** The program's whole standard input. */
+  input?: string | Uint8Array;
+  /** A duration such as `"30s"`, or milliseconds. Past it the program is killed, and `exitCode` is 124. */
+  timeout?: string | number;
+  /** In bytes, for both outputs together. Past it the program is killed, and the call rejects. By default, 64 MiB. */
+  maxOutput?: number;
+  /** Kills the program, and rejects the call with the signal's reason. */
+  signal?: AbortSignal;
+}
+
+export interface ExecResult {
+  exitCode: number;
+  stdout: string;
+  stderr: string;
+}
+
+/** Why a sandbox ended. `closed` is the ordinary way, and `failed` is a fault of ours or of the tier. */
+export type Ending = "closed" | "killed" | "revoked" | "timeout" | "memory" | "disk" | "failed";
+
+/** What a run did. */
+export interface Receipt {
+  id: string;
+  isolation: Isolation;
+  ending: Ending;
+  /** Says more about an ending other than `closed`. */
+  detail?: string;
+  /** What `cofferdam run` would exit with: the first program's code, unless the sandbox ended some other way. */
+  exitCode?: number;
+  /** In milliseconds. */
+  duration: number;
+  limits: Enforcers;
+  /** Each as `host:port`. */
+  reached: string[];
+  refused: Refused[];
+  /** Likely secrets that the sandbox did not see. */
+  hidden: string[];
+  /** What has not been applied. */
+  changes: Change[];
+  warnings: string[];
+}

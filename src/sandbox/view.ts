@@ -1,0 +1,84 @@
+/** Decides what the workload sees: its files and its environment. */
+import { createHash } from "node:crypto";
+import { mkdirSync } from "node:fs";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { CofferdamError } from "../errors.ts";
+import { findToolchains, USER, type View } from "../isolation/index.ts";
+import { isWithin, stateDirectory } from "../paths.ts";
+import type { GuestSetup } from "../policy/ports.ts";
+import type { Policy } from "../policy/types.ts";
+import { prepareMount, type Workspace } from "../state/workspace/index.ts";
+import { printable } from "../text.ts";
+
+/** Ours to fill. */
+const RESERVED = ["/proc", "/sys", "/dev", "/.cofferdam"];
+
+export interface ViewSources {
+  id: string;
+  policy: Policy;
+  workspace: Workspace;
+  /** Where the mounts' masks go. */
+  scratch: string;
+  /** Files that hold the run's secrets. */
+  secrets: string[];
+  gateway: GuestSetup;
+  credentials: GuestSetup;
+  command?: string;
+}
+
+/** The host's own path, so that toolchains below it keep theirs. A service account's odd home is not copied. */
+function homePath(): string {
+  const home = resolve("/", homedir());
+  return /^\/($|(usr|s?bin|lib|etc|run|var\/run|proc|sys|dev)(\/|$))/.test(home) ? `/home/${USER}` : home;
+}
+
+function persistentHome({ tenant, home }: Policy, project: string): string | undefined {
+  if (!home) return undefined;
+  const key = createHash("sha256").update(`${tenant}\0${project}`).digest("hex").slice(0, 16);
+  const directory = join(stateDirectory(), "homes", key, home);
+  mkdirSync(directory, { recursive: true, mode: 0o700 });
+  return directory;
+}
+
+function checkTarget(target: string, home: string, workspace: string): void {
+  const overlaps = (path: string) => isWithin(target, path) || isWithin(path, target);
+  const covered = [home, "/tmp", "/etc", "/usr"].find((path) => isWithin(path, target));
+  const clash = RESERVED.find(overlaps) ?? (isWithin(target, workspace) ? "the workspace" : covered);
+  if (!clash) return;
+  throw new CofferdamError("policy", `a mount at ${printable(target)} would clash with ${printable(clash)} inside`, {
+    fix: "Give it another place, as in --mount PATH:/data",
+  });
+}
+
+export async function composeView(sources: ViewSources) {
+  const { id, policy, workspace, scratch, secrets, gateway, credentials, command } = sources;
+  const home = homePath();
+  const hidden = [...workspace.hidden];
+  const mounts: View["mounts"] = [];
+  for (const [index, { path, target, reveal }] of policy.mounts.entries()) {
+    checkTarget(target, home, workspace.path);
+    const mount = await prepareMount({ path, reveal, hide: secrets, directory: join(scratch, `mount-${index}`) });
+    mounts.push({ target, lower: mount.lower });
+    hidden.push(...mount.hidden.map((file) => join(target, file)));
+  }
+  const toolchains = findToolchains(workspace.path, command);
+  const view: View = {
+    overlays: workspace.roots,
+    mounts,
+    home: { path: home, source: persistentHome(policy, workspace.path) },
+    // A mount hides its secrets, so nothing may be laid over it.
+    toolchains: toolchains.paths.filter((path) => !mounts.some(({ target }) => isWithin(path, target))),
+    files: { ...workspace.setup.files, ...gateway.files, ...credentials.files },
+    hidden: [...secrets, stateDirectory()],
+  };
+  const env = {
+    ...{ HOME: home, USER, LOGNAME: USER, SHELL: "/bin/bash", LANG: "C.UTF-8", COFFERDAM_RUN: id },
+    ...toolchains.env,
+    ...workspace.setup.env,
+    ...gateway.env,
+    ...policy.env,
+    ...credentials.env,
+  };
+  return { view, env, hidden };
+}
