@@ -28,6 +28,8 @@ export const TO_RUN = {
 export const TO_TEST = {
   ...TO_RUN,
   uidmap: systemProgram("newuidmap"),
+  "default-jdk-headless": systemProgram("javac"),
+  "gnutls-bin": program("certtool"),
   "golang-go": systemProgram("go"),
   gpg: program("gpg"),
   "gpg-agent": program("gpg-agent"),
@@ -39,6 +41,7 @@ export const TO_TEST = {
   procps: systemProgram("ps"),
   python3: systemProgram("python3"),
   "python3-pip": () => spawnSync("/usr/bin/python3", ["-c", "import pip"]).status === 0,
+  tinyproxy: program("tinyproxy"),
   tmux: systemProgram("tmux"),
   "util-linux": systemProgram("setpriv"),
   vim: systemProgram("vim"),
