@@ -139,9 +139,14 @@ function* outsideProfile({ profile, isolation, image, egress, credentials, publi
 /** Plain variables that would carry inside what a credential is there to keep out. */
 function* exposedSecrets({ env, credentials }: Policy): Generator<Problem> {
   const fix = "Remove it: the workload gets a placeholder, and the gateway attaches the real value.";
-  for (const [name, { from, ssh, mint }] of Object.entries(credentials)) {
+  for (const [name, { from, ssh, login, mint }] of Object.entries(credentials)) {
     const exposing = new Set(Object.hasOwn(env, name) ? [name] : []);
-    for (const source of [from, ssh?.passphrase, mint?.type === "oauth" && mint.exchange?.subject]) {
+    for (const source of [
+      from,
+      ssh?.passphrase,
+      login?.clientSecret,
+      mint?.type === "oauth" && mint.exchange?.subject,
+    ]) {
       const secret = typeof source === "string" && source.startsWith("env:") && process.env[source.slice(4)];
       for (const variable of secret ? Object.keys(env) : []) if (env[variable] === secret) exposing.add(variable);
     }

@@ -47,7 +47,7 @@ function fingerprint({ path, text, layer: { settings } }: PolicyFile): string {
     return file;
   });
   const words = Object.values(credentials)
-    .flatMap(({ from, ssh }) => [from, ssh?.passphrase])
+    .flatMap(({ from, ssh, login }) => [from, ssh?.passphrase, login?.clientSecret])
     .flatMap((source) => (typeof source === "object" ? source.command : []));
   const secrets = credentialFiles(credentials);
   const contents = [...files, ...words.map((word) => resolve("/", word))]

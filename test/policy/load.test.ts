@@ -123,7 +123,7 @@ describe("a bad policy names its place and the fix", () => {
     [`env: ${"[".repeat(20_000)}`, /^p.yaml:1: /],
     ["#".repeat(300_000), /larger than 256KiB/],
     [Buffer.from("\uFEFFversion: 1", "utf16le"), /not UTF-8 text\n.*Save it as UTF-8/],
-  ])("%#: %.40s", async (text, message) => {
+  ])("case %#", async (text, message) => {
     await expect(load(text)).rejects.toThrow(message);
   });
 
