@@ -9,16 +9,19 @@ import type { Router } from "./routes.ts";
 const SMALL_BUFFER = 16 * 1024;
 const LARGE_BUFFER = 512 * 1024;
 
-/** Ends with `to` what ended `from`, so that a stream that was cut is never taken for a whole one. */
+function reset(socket: Socket): void {
+  // TLS has no reset, and Node never closes a socket that is reset while it shuts down.
+  if ("encrypted" in socket || socket.writableEnded) socket.destroy();
+  else socket.resetAndDestroy();
+}
+
+/** Ends with `to` what ended `from`, so that a stream that was cut is not taken for a whole one. */
 function cutTogether(from: Socket, to: Socket): void {
   const cut = () => {
-    if (from.readableEnded && !from.errored) return void to.once("finish", () => to.destroy()).resume();
-    try {
-      to.resetAndDestroy();
-    } catch {
-      // TLS has no reset.
-      to.destroy();
-    }
+    if (to.destroyed) return;
+    if (!from.readableEnded || from.errored) reset(to);
+    else if (to.writableFinished) to.destroy();
+    else to.once("finish", () => to.destroy()).resume();
   };
   if (from.destroyed) cut();
   else from.once("close", cut);

@@ -59,7 +59,7 @@ export class Router {
     const aliases = [host, pinned ?? host].map((alias) => ({ host: alias, port }));
     const proxy = proxyFor(setting, scheme === "http" ? "http" : "https", aliases);
     if (pinned) return { ...route, proxy, addresses: [pinned] };
-    if (proxy && (vouched || (setting && setting.resolvesNames))) return { ...route, proxy };
+    if (proxy && (vouched || (setting !== false && setting.resolvesNames))) return { ...route, proxy };
 
     const found = await this.#lookUp(host).catch((error) => {
       const hint = proxy ? `. ${LET_PROXY_RESOLVE}` : "";

@@ -77,8 +77,7 @@ export async function startGateway(egress, { secret, credentials, caps, record }
   });
   onTestFinished(() => gateway.close());
   const ca = gateway.setup.files["/etc/ssl/cofferdam-ca.pem"] as string;
-  const caFile = join(temporaryDirectory(), "ca.pem");
-  writeFileSync(caFile, ca);
+  const caFile = fileWith(ca);
 
   const lookUp = (name) => dnsPacket.decode(gateway.resolve(query(name))).answers[0].data;
   async function door(authority) {
@@ -148,4 +147,10 @@ export function received(socket) {
     text += chunk.toString("latin1");
   });
   return new Promise<string>((resolve) => socket.once("close", () => resolve(text)));
+}
+
+export function fileWith(contents) {
+  const path = join(temporaryDirectory(), "file");
+  writeFileSync(path, contents);
+  return path;
 }

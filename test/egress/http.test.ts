@@ -1,11 +1,10 @@
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
+import type { ServerResponse } from "node:http";
 import { Transform } from "node:stream";
 import { text } from "node:stream/consumers";
 import { describe, expect, test, vi } from "vitest";
-import { received, startGateway, tcpServer, temporaryDirectory, upstream } from "./gateway.ts";
+import { fileWith, received, startGateway, tcpServer, upstream } from "./gateway.ts";
 
 const PAIRS = [
   ["--http1.1", "http"],
@@ -46,8 +45,7 @@ describe.each(PAIRS)("curl %s to an %s server", (version, protocol) => {
       upstreamCa: [api.caFile, sink.caFile],
     });
     const body = randomBytes(12 << 20).toString("hex");
-    const file = join(temporaryDirectory(), "body");
-    writeFileSync(file, body);
+    const file = fileWith(body);
     const digest = createHash("sha256").update(body).digest("hex");
     expect((await box.curl(`${sink.url}/`, version, "-T", file)).stdout).toBe(digest);
     expect((await box.curl(`${api.url}/`, version, "-T", file)).stdout === body).toBe(true);
@@ -253,7 +251,7 @@ describe("framing", () => {
 
 describe("streaming", () => {
   test.each([[undefined], ["made-up-secret-0123"]])("events arrive one by one (scrubbing %s)", async (secret) => {
-    let stream;
+    let stream: ServerResponse;
     const api = await upstream({
       handler(_, response) {
         stream = response.writeHead(200, { "content-type": "text/event-stream" });

@@ -7,12 +7,32 @@ import { Refused } from "../refusal.ts";
 import { couple } from "../relay.ts";
 import { type Facts, report } from "../report.ts";
 import type { Call } from "./call.ts";
-import { type Exchange, HOP_BY_HOP, type RawHeaders, type UpstreamResponse, withoutHeaders } from "./message.ts";
+import {
+  type Exchange,
+  groupHeaders,
+  HOP_BY_HOP,
+  type RawHeaders,
+  type UpstreamResponse,
+  withoutHeaders,
+} from "./message.ts";
 import { scrubBody } from "./scrub.ts";
 import { checkHandshake, scrubFrames } from "./websocket.ts";
 
 /** `Alt-Svc` would send the client to QUIC or to another host, where it is refused. */
 const staysHere = (name: string) => HOP_BY_HOP.has(name) || name === "alt-svc" || name.startsWith(":");
+
+/** An empty HTTP/2 body ends without being read, and so may have ended already. */
+function whenEnded(stream: Readable, listener: () => void): void {
+  if (stream.readableEnded) listener();
+  else stream.once("end", listener);
+}
+
+/** A gRPC client shows a reason only if it comes in gRPC's own terms. */
+function grpcFailure(status: number, message: string): Record<string, string> {
+  const [permissionDenied, unavailable] = ["7", "14"];
+  const code = status === 403 ? permissionDenied : unavailable;
+  return { "content-type": "application/grpc", "grpc-status": code, "grpc-message": encodeURI(message) };
+}
 
 /** Carries one request's body up and its response down, with back-pressure, and ends both if either side fails. */
 export class Transfer {
@@ -54,7 +74,7 @@ export class Transfer {
     const steps = [...(budget.countsBytes ? [budget.meter()] : []), ...(rewrite ? [rewrite] : [])];
     if (exchange.body.readableLength === 0) call.flush();
     const source = this.#through(exchange.body, steps);
-    source.once("end", () => (exchange.bodyIsWhole() ? call.body.end() : call.cancel()));
+    whenEnded(source, () => (exchange.bodyIsWhole() ? call.body.end() : call.cancel()));
     source.pipe(call.body, { end: false });
   }
 
@@ -81,19 +101,17 @@ export class Transfer {
     // The head travels with the first bytes if they are here. A stream of events may send none for a long time.
     if (body.readableLength === 0 || steps.length > 0) exchange.flush();
     let trailers: RawHeaders | undefined;
-    const cut = () => this.fail(new Error("its response was cut short"));
-    if (body.destroyed) {
-      cut();
-      return;
-    }
-    body.once("end", () => {
+    const checkWhole = () => trailers ?? this.fail(new Error("its response was cut short"));
+    whenEnded(body, () => {
       trailers = response.trailers();
-      if (!trailers) cut();
+      checkWhole();
     });
-    body.once("close", () => trailers ?? cut());
+    if (body.destroyed) checkWhole();
+    else body.once("close", checkWhole);
+    if (this.over) return;
     const source = this.#through(body, steps);
     source.pipe(sink, { end: false });
-    source.once("end", () => {
+    whenEnded(source, () => {
       if (this.over || !trailers) return;
       try {
         exchange.end(this.#passOn(trailers));
@@ -136,11 +154,8 @@ export class Transfer {
       return;
     }
     try {
-      this.reply(
-        status,
-        { "content-type": "application/json", ...this.#grpcStatus(status, body.error) },
-        `${JSON.stringify(body)}\n`,
-      );
+      if (this.#isGrpc()) this.reply(200, grpcFailure(status, body.error), "");
+      else this.reply(status, { "content-type": "application/json" }, `${JSON.stringify(body)}\n`);
     } catch {
       this.exchange.abort();
     }
@@ -163,11 +178,9 @@ export class Transfer {
     this.exchange.body.unpipe().resume();
   }
 
-  /** gRPC clients show no body. */
-  #grpcStatus(status: number, message: string): Record<string, string> {
-    if (!this.exchange.headers.some((text) => text.startsWith("application/grpc"))) return {};
-    const [permissionDenied, unavailable] = ["7", "14"];
-    return { "grpc-status": status === 403 ? permissionDenied : unavailable, "grpc-message": encodeURI(message) };
+  #isGrpc(): boolean {
+    const { version, headers } = this.exchange;
+    return version === "2" && /^application\/grpc(?:\+|$)/.test(String(groupHeaders(headers)["content-type"]));
   }
 
   #passOn(raw: RawHeaders): RawHeaders {
