@@ -12,6 +12,7 @@ import { withLock } from "./helper.ts";
 import { type Journal, Overtaken, performAll, recover, writeJournal } from "./journal.ts";
 import { lineage } from "./names.ts";
 import { Plan } from "./plan.ts";
+import { announceApply } from "./recovery.ts";
 import type { Item, Review } from "./review.ts";
 import { select } from "./select.ts";
 import { chooseStages, stage } from "./stage.ts";
@@ -65,6 +66,7 @@ async function commit(review: Review, plan: Plan, deltas: Delta[]): Promise<void
   const id = randomUUID();
   const stages = chooseStages(review, plan, id);
   const journal: Journal = { version: 1, id, stages: [...new Set(stages.values())], steps: [] };
+  announceApply(directory);
   writeJournal(directory, journal);
   try {
     journal.steps = await stage(review, plan, journal, stages);

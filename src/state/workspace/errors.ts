@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
-import { join, relative } from "node:path";
+import { relative } from "node:path";
 import { CofferdamError, errnoOf, messageOf } from "../../errors.ts";
 import { printable } from "../../text.ts";
+import { journalOf } from "./recovery.ts";
 import type { State } from "./state.ts";
 import type { Conflict } from "./types.ts";
 
@@ -38,7 +39,7 @@ export function applyFailure({ directory, state }: { directory: string; state: S
   const { path = "" } = cause as { path?: string };
   const place = path.startsWith("/") && !path.startsWith("/proc/") ? path : state.path;
   const reason = printable(`${place}: ${CAUSES[errnoOf(cause) ?? ""] ?? messageOf(cause)}`);
-  const outcome = existsSync(join(directory, "journal.json"))
+  const outcome = existsSync(journalOf(directory))
     ? "The apply is unfinished. Fix that, and the next command completes or undoes it."
     : "Nothing was applied. Fix that, then apply again.";
   return new CofferdamError("workspace", `cannot apply to ${reason}`, { fix: outcome, cause });

@@ -86,6 +86,14 @@ export function replaceFile(path: string, content: string, durable: boolean): vo
   if (durable) using(openSync(dirname(path), "r"), fsyncSync);
 }
 
+let ownsAllIds: boolean | undefined;
+
+/** Root of the machine, and not merely of a user namespace. */
+export function isRoot(): boolean {
+  ownsAllIds ??= process.geteuid?.() === 0 && readFileSync("/proc/self/uid_map", "utf8").includes(" 4294967295");
+  return ownsAllIds;
+}
+
 let lastPause = 0;
 
 /** Long loops call this, so that the gateways of other sandboxes in this process keep being served. */

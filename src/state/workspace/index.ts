@@ -1,5 +1,7 @@
 export { ConflictError } from "./errors.ts";
+export { removeTree } from "./helper.ts";
 export { describeLeftOut } from "./left-out.ts";
 export { prepareMount } from "./mount.ts";
+export { recoverApplies } from "./recovery.ts";
 export type * from "./types.ts";
-export { recoverApply, Workspace } from "./workspace.ts";
+export { Workspace } from "./workspace.ts";

@@ -5,12 +5,12 @@ import { CofferdamError } from "../../errors.ts";
 import { isWithin } from "../../paths.ts";
 import { printable, shellWord } from "../../text.ts";
 import { Contents } from "./contents.ts";
-import { at, breathe, statOf } from "./files.ts";
+import { at, breathe, isRoot, statOf } from "./files.ts";
 import { helper, withLock } from "./helper.ts";
 import { byPath, encode, lineage, toFields } from "./names.ts";
+import { settleJournal } from "./recovery.ts";
 import { Review } from "./review.ts";
 import { ABSENT, type Delta, type FileVersion, hasState, type State, upperOf, writeState } from "./state.ts";
-import { recoverApply } from "./workspace.ts";
 
 const refusal = (reason: string, fix: string) =>
   new CofferdamError("workspace", `cannot continue that run: ${printable(reason)}`, { fix });
@@ -59,7 +59,7 @@ async function carry(old: Review, directory: string, state: State, deltas: Delta
   const carried = new Map(deltas.map((delta) => [delta.path, delta]));
   const made = new Set<string>();
   const whiteouts: string[] = [];
-  const own = (place: Buffer) => process.geteuid?.() === 0 && lchownSync(place, owner, owner);
+  const own = (place: Buffer) => isRoot() && lchownSync(place, owner, owner);
   for (const { path, base, next } of deltas) {
     await breathe();
     const isOurs = base.type === "file" && !base.changed;
@@ -92,14 +92,15 @@ async function carry(old: Review, directory: string, state: State, deltas: Delta
   if (whiteouts.length > 0) await helper("carry deletions over", ["whiteout"], toFields(whiteouts));
 }
 
-export async function inherit(directory: string, state: State, from: string, owner: number | undefined): Promise<void> {
+export async function inherit(directory: string, state: State, from: string): Promise<void> {
   if (!hasState(from)) return;
-  await recoverApply(from);
   await withLock(from, async () => {
+    await settleJournal(from);
     const old = await Review.of(from);
     const deltas = unapplied(old);
     check(old, state, deltas);
-    await carry(old, directory, state, deltas, owner ?? statSync(upperOf(from, 0)).uid);
+    // Every sandbox that root starts has the same id on the host.
+    await carry(old, directory, state, deltas, statSync(upperOf(from, 0)).uid);
     // Refs are compared with the packed ones of the time when the first run began.
     for (const { directory: git, refs } of old.gits) {
       const base = refs.length > 0 && (await old.baseline.of(`${git}/packed-refs`));

@@ -19,7 +19,8 @@ import {
 import { basename, dirname, join } from "node:path";
 import { errnoOf } from "../../errors.ts";
 import { HELPER_PATH } from "../../paths.ts";
-import { at, ifPresent, namesIn, openFile, replaceFile, statOf, using } from "./files.ts";
+import { at, ifPresent, isRoot, namesIn, openFile, replaceFile, statOf, using } from "./files.ts";
+import { journalOf, retractApply } from "./recovery.ts";
 import { hasState, readState, readVersioned } from "./state.ts";
 
 export interface Ownership {
@@ -54,14 +55,12 @@ export class Overtaken extends Error {
 /** Past this many files, one flush of the whole file system is quicker than one for each. */
 const SEPARATE_FLUSHES = 64;
 
-const fileOf = (directory: string) => join(directory, "journal.json");
-
 /** Leaves out the change time, which moving a file alters. */
 export const markOf = (status: BigIntStats | undefined) =>
   status ? `${status.ino} ${status.size} ${status.mtimeNs}` : "";
 
 export function writeJournal(directory: string, journal: Journal): void {
-  replaceFile(fileOf(directory), JSON.stringify(journal), true);
+  replaceFile(journalOf(directory), JSON.stringify(journal), true);
 }
 
 /** `stages` has a directory on each file system that holds one of `paths`. */
@@ -91,7 +90,7 @@ function move(from: string, to: string): void {
 function makeDirectory(path: string, { mode, uid, gid }: Ownership, exactly: boolean): void {
   at(path, (name) => mkdirSync(name, mode));
   using(openFile(path), (fd) => {
-    if (process.geteuid?.() === 0) chownSync(`/proc/self/fd/${fd}`, uid, gid);
+    if (isRoot()) chownSync(`/proc/self/fd/${fd}`, uid, gid);
     if (exactly) chmodSync(`/proc/self/fd/${fd}`, mode);
   });
 }
@@ -153,7 +152,7 @@ function undo(step: Step, workspace: string): void {
 
 /** Undoes the journal's steps unless they were committed, and removes its traces. It can be cut off and run again. */
 export function recover(directory: string): void {
-  const { id, stages, steps } = readVersioned<Journal>(fileOf(directory));
+  const { id, stages, steps } = readVersioned<Journal>(journalOf(directory));
   const state = hasState(directory) ? readState(directory) : undefined;
   if (state && state.journal !== id) {
     for (const step of steps.toReversed()) undo(step, state.path);
@@ -163,5 +162,6 @@ export function recover(directory: string): void {
     for (const name of namesIn(stage)) at(join(stage, name), (file) => rmSync(file, { recursive: true }));
     removeIfEmpty(stage);
   }
-  rmSync(fileOf(directory));
+  rmSync(journalOf(directory));
+  retractApply(directory);
 }

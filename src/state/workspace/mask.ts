@@ -2,11 +2,12 @@
 import { chmodSync, chownSync, linkSync, lstatSync, mkdirSync, type Stats, utimesSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { isWithin } from "../../paths.ts";
+import { isRoot } from "./files.ts";
 import { encode, lineage } from "./names.ts";
 import type { Masks } from "./secrets.ts";
 
 function imitate(path: Buffer, original: Stats): void {
-  if (process.geteuid?.() === 0) chownSync(path, original.uid, original.gid);
+  if (isRoot()) chownSync(path, original.uid, original.gid);
   chmodSync(path, original.mode & 0o7777);
   utimesSync(path, original.atimeMs / 1000, original.mtimeMs / 1000);
 }

@@ -7,7 +7,7 @@ import { formatFile, type Side } from "./patch-format.ts";
 import type { Review } from "./review.ts";
 import { select } from "./select.ts";
 import type { Version } from "./state.ts";
-import type { Change, DiffOptions } from "./types.ts";
+import type { DiffOptions, Patch } from "./types.ts";
 
 const PATCH_LIMIT = 256 << 20;
 
@@ -19,12 +19,8 @@ async function sideOf({ contents }: Review, version: Version): Promise<Side | un
   return { mode: version.mode & 0o100 ? "100755" : "100644", data };
 }
 
-export async function writePatch(
-  review: Review,
-  paths: string[],
-  { binary = true }: DiffOptions,
-  write: (text: string) => unknown,
-): Promise<Change[]> {
+export async function makePatch(review: Review, paths: string[], { binary = true }: DiffOptions): Promise<Patch> {
+  const parts: string[] = [];
   const { repository, path: workspace } = review.state;
   const hash = repository ? hashOf(repository.git) : "sha1";
   const items = select(review, paths);
@@ -40,8 +36,8 @@ export async function writePatch(
     // `git apply` reads paths from the top of the repository, wherever it is run.
     const name = relative(repository?.top ?? workspace, path);
     const changesType = old && next && (old.mode === "120000") !== (next.mode === "120000");
-    if (changesType) await write(formatFile(name, old, undefined, hash, binary));
-    await write(formatFile(name, changesType ? undefined : old, next, hash, binary));
+    if (changesType) parts.push(formatFile(name, old, undefined, hash, binary));
+    parts.push(formatFile(name, changesType ? undefined : old, next, hash, binary));
   }
-  return items.map((item) => item.change);
+  return { changes: items.map((item) => item.change), parts: parts.filter(Boolean) };
 }

@@ -159,7 +159,9 @@ export class Review implements Session {
       const heldAt = this.held(path, next.type === "symlink");
       const ignoredAt = ignored(path, change.type === "directory");
       const leftOut = this.#obstacle(delta) ?? (ignoredAt ? "ignored" : heldAt && "held");
-      this.items.push({ path, change: leftOut ? { ...change, leftOut } : change, delta, heldAt, ignoredAt });
+      if (leftOut) change.leftOut = leftOut;
+      if (leftOut === "ignored") change.under = ignoredAt?.slice(this.state.path.length + 1);
+      this.items.push({ path, change, delta, heldAt, ignoredAt });
     }
   }
 

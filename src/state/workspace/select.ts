@@ -23,7 +23,7 @@ export function select({ items, state }: Review, paths: string[]): Item[] {
     for (const name of names) unused.delete(name);
     const [nearest] = names;
     if (!nearest && !(item.change.git && named.has(state.path))) continue;
-    const { leftOut, ...change } = item.change;
+    const { leftOut, under: _, ...change } = item.change;
     const covers = (at: string | undefined) => !at || (nearest !== undefined && isWithin(nearest, at));
     if (leftOut !== "held" && leftOut !== "ignored") selected.push(item);
     else if (!covers(item.ignoredAt)) selected.push(item);

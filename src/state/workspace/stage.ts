@@ -15,7 +15,7 @@ import {
 import { dirname, join } from "node:path";
 import { isWithin } from "../../paths.ts";
 import type { Session } from "./deltas.ts";
-import { at, breathe, openFile, statOf, using } from "./files.ts";
+import { at, breathe, isRoot, openFile, statOf, using } from "./files.ts";
 import { flush, type Journal, markOf, Overtaken, type Step } from "./journal.ts";
 import { encode, lineage } from "./names.ts";
 import type { Content, Plan } from "./plan.ts";
@@ -36,17 +36,16 @@ function ownerOf(plan: Plan, path: string): { uid: number; gid: number } {
   const owner = lineage(path)
     .map((above) => plan.rely(above))
     .find(Boolean);
-  const isOwn = process.geteuid?.() === 0 || plan.rely(path) || Number(owner?.mode) & 0o2000;
+  const isOwn = isRoot() || plan.rely(path) || Number(owner?.mode) & 0o2000;
   return { uid: Number(owner?.uid), gid: isOwn ? Number(owner?.gid) : (process.getegid?.() ?? -1) };
 }
 
 async function write({ contents }: Session, plan: Plan, path: string, content: Content, slot: string): Promise<void> {
   const { uid, gid } = ownerOf(plan, path);
-  const isRoot = process.geteuid?.() === 0;
   if ("target" in content) {
     at(slot, (name) => {
       symlinkSync(encode(content.target), name);
-      if (isRoot) lchownSync(name, uid, gid);
+      if (isRoot()) lchownSync(name, uid, gid);
     });
     return;
   }
@@ -55,8 +54,8 @@ async function write({ contents }: Session, plan: Plan, path: string, content: C
   try {
     if ("data" in content) writeFileSync(fd, content.data);
     else if (!(await contents.copy(content.file, fd))) throw new Overtaken(path);
-    if (isRoot || (gid !== fstatSync(fd).gid && process.getgroups?.().includes(gid)))
-      fchownSync(fd, isRoot ? uid : -1, gid);
+    if (isRoot() || (gid !== fstatSync(fd).gid && process.getgroups?.().includes(gid)))
+      fchownSync(fd, isRoot() ? uid : -1, gid);
     const host = plan.rely(path);
     const mode = content.mode ?? (host?.isFile() ? Number(host.mode) & 0o777 : undefined);
     if (mode !== undefined) fchmodSync(fd, mode);

@@ -3,6 +3,7 @@ import { chmodSync, mkdirSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { isWithin } from "../../paths.ts";
 import type { GuestSetup } from "../../policy/ports.ts";
+import { isRoot } from "./files.ts";
 import { findLayout } from "./git/layout.ts";
 import { readGitSettings } from "./git/settings.ts";
 import { buildMask } from "./mask.ts";
@@ -80,7 +81,7 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
       version: 1,
       path,
       stamp,
-      namespace: process.geteuid?.() === 0 ? "trusted" : "user",
+      namespace: isRoot() ? "trusted" : "user",
       roots,
       repository: layout.repository && { ...layout.repository, excludes },
       hidden: [...secrets.keys()].sort(),
@@ -88,8 +89,7 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
       bases: maskedBases(directory, secrets),
       applied: [],
     };
-    if (options.from)
-      await (await import("./inherit.ts")).inherit(directory, state, realOf(options.from), options.owner);
+    if (options.from) await (await import("./inherit.ts")).inherit(directory, state, realOf(options.from));
     writeState(directory, state);
     return { state, roots: overlays, setup, notes: layout.notes, walk: walked };
   } catch (error) {

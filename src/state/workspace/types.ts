@@ -4,8 +4,6 @@ export interface WorkspaceOptions extends MountOptions {
   protect: string[];
   /** The `directory` of an ended run whose unapplied work this one takes over. */
   from?: string;
-  /** When root starts the run: the host uid and gid of the sandbox's user, who must own the work that is taken over. */
-  owner?: number;
   /** Whether to show the git directory of a repository above the workspace, and so its whole history. By default, yes. */
   enclosingRepository?: boolean;
 }
@@ -56,6 +54,8 @@ export interface Change {
   /** Set when the path is in a git directory, and so is no part of the patch. */
   git?: true;
   leftOut?: LeftOut;
+  /** For an `ignored` change: the topmost ignored path at or above it. Naming that applies all below. */
+  under?: string;
 }
 
 export interface Conflict {
@@ -67,6 +67,12 @@ export interface Conflict {
 export interface FlaggedCommit {
   commit: string;
   paths: string[];
+}
+
+export interface Patch {
+  changes: Change[];
+  /** The text, in pieces that each end a line. */
+  parts: string[];
 }
 
 export interface DiffOptions {

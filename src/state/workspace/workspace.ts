@@ -5,6 +5,7 @@ import type { GuestSetup } from "../../policy/ports.ts";
 import { ifPresent } from "./files.ts";
 import { removeTree, withLock } from "./helper.ts";
 import { realOf } from "./places.ts";
+import { journalOf, settleJournal } from "./recovery.ts";
 import type { Review } from "./review.ts";
 import { admitWorkspace, type Start, start } from "./start.ts";
 import { hasState, readState, type State, upperOf, writeState } from "./state.ts";
@@ -13,6 +14,7 @@ import type {
   ApplyResult,
   Change,
   DiffOptions,
+  Patch,
   Root,
   WorkspaceOptions,
   WorkspaceSummary,
@@ -20,17 +22,6 @@ import type {
 
 /** How long a start waits for the early copy. A small workspace is done by then, and a large one goes on meanwhile. */
 const EARLY_COPY_WAIT_MS = 3;
-
-const hasJournal = (directory: string) => existsSync(join(directory, "journal.json"));
-
-async function settleJournal(directory: string): Promise<void> {
-  if (hasJournal(directory)) await (await import("./journal.ts")).recover(directory);
-}
-
-/** Undoes an `apply` that was cut off before it completed, or tidies up after one that was cut off later. */
-export async function recoverApply(directory: string): Promise<void> {
-  if (hasJournal(directory)) await withLock(directory, () => settleJournal(realOf(directory)));
-}
 
 /** The state goes first, so that a removal that is cut off does not look like a run that deleted its files. */
 async function remove(directory: string): Promise<void> {
@@ -83,6 +74,14 @@ export class Workspace {
     return hasState(directory);
   }
 
+  static async discard(directory: string): Promise<void> {
+    if (!existsSync(directory)) return;
+    await withLock(directory, async () => {
+      await settleJournal(realOf(directory));
+      await remove(directory);
+    });
+  }
+
   /** Call once the sandbox is up, before the workload starts. It keeps the bases that later merges need. */
   async watch(): Promise<void> {
     if (!this.#start) return;
@@ -91,27 +90,26 @@ export class Workspace {
     const { from } = state;
     if (from) {
       writeState(this.#directory, Object.assign(state, { from: undefined }), true);
-      await new Workspace(from, state).discard();
+      await Workspace.discard(from);
     }
     await Promise.race([copied, new Promise((resolve) => setTimeout(resolve, EARLY_COPY_WAIT_MS))]);
   }
 
-  /** What the sandbox changed and nobody has applied. */
-  async changes(): Promise<Change[]> {
-    return (await this.#review(async (review) => review.changes)) ?? [];
+  /** What the sandbox changed and nobody has applied: all of it, or what lies at `paths`. */
+  async changes(paths: string[] = []): Promise<Change[]> {
+    const { select } = await import("./select.ts");
+    return (await this.#review(async (review) => select(review, paths).map((item) => item.change))) ?? [];
   }
 
   /** A patch for `git apply`, of all changes or those at `paths`. It holds no character that acts on a terminal. */
-  async diff(paths: string[] = [], options: DiffOptions = {}): Promise<string> {
-    const parts: string[] = [];
-    await this.writeDiff((text) => void parts.push(text), paths, options);
-    return parts.join("");
+  async diff(paths: string[] = []): Promise<string> {
+    return (await this.patch(paths, {})).parts.join("");
   }
 
-  /** As `diff`, in pieces. Gives the changes at `paths`, with those that the patch does not show. */
-  async writeDiff(write: (text: string) => unknown, paths: string[], options: DiffOptions): Promise<Change[]> {
-    const { writePatch } = await import("./patch.ts");
-    return (await this.#review((review) => writePatch(review, paths, options, write))) ?? [];
+  /** As `diff`, file by file, and with the changes that a patch does not show. */
+  async patch(paths: string[], options: DiffOptions): Promise<Patch> {
+    const { makePatch } = await import("./patch.ts");
+    return (await this.#review((review) => makePatch(review, paths, options))) ?? { changes: [], parts: [] };
   }
 
   /** Writes all changes, or those at `paths`, to the host: wholly or not at all. */
@@ -128,11 +126,7 @@ export class Workspace {
   /** Deletes the unapplied work. The sandbox must have ended. */
   async discard(): Promise<void> {
     await this.#start?.walk.stop();
-    if (!existsSync(this.#directory)) return;
-    await withLock(this.#directory, async () => {
-      await settleJournal(this.#directory);
-      await remove(this.#directory);
-    });
+    await Workspace.discard(this.#directory);
   }
 
   /** Call once the overlays are unmounted. It keeps what is unapplied, and nothing if there is none. */
@@ -156,7 +150,7 @@ export class Workspace {
   #isUntouched(state: State): boolean {
     // A continued run that never started has only what the earlier one still holds.
     if (state.from && hasState(state.from)) return true;
-    if (state.ended || state.applied.length > 0 || hasJournal(this.#directory)) return false;
+    if (state.ended || state.applied.length > 0 || existsSync(journalOf(this.#directory))) return false;
     return state.roots.every((_, n) => !ifPresent(() => readdirSync(upperOf(this.#directory, n)))?.length);
   }
 

@@ -2,6 +2,8 @@
 import { execFile } from "node:child_process";
 import { isWithin } from "../../../paths.ts";
 
+import { hostPath, SYSTEM_PATH } from "../../../programs.ts";
+
 interface GitOptions {
   /** A `git` below this directory may have come from a sandbox. */
   workspace: string;
@@ -11,8 +13,7 @@ interface GitOptions {
 
 /** What git printed, or undefined if it failed or is not installed. */
 export function git(args: string[], { workspace, env, input }: GitOptions): Promise<Buffer | undefined> {
-  const places = (process.env.PATH ?? "/usr/bin:/bin").split(":");
-  const PATH = places.filter((place) => place.startsWith("/") && !isWithin(place, workspace)).join(":");
+  const PATH = [...hostPath(), ...SYSTEM_PATH].filter((place) => !isWithin(place, workspace)).join(":");
   const options = {
     cwd: "/",
     env: { ...env, PATH },

@@ -1,0 +1,58 @@
+/** What `diff` and `apply` share: finding a run's work, and listing it for a person. */
+import { relative, resolve } from "node:path";
+import { isWithin } from "../paths.ts";
+import { findRun, workspaceOf } from "../sandbox/runs.ts";
+import { type Change, describeLeftOut, Workspace } from "../state/workspace/index.ts";
+import { printable, shellWord } from "../text.ts";
+
+const MOST_SHOWN = 10;
+const LETTERS = { added: "A", modified: "M", deleted: "D" };
+
+/** `workspace` is undefined when nothing is unapplied. */
+export function openWork(reference: string): { id: string; live: boolean; workspace?: Workspace } {
+  const { id, directory, live } = findRun(reference);
+  const state = workspaceOf(directory);
+  return { id, live, workspace: Workspace.exists(state) ? Workspace.open(state) : undefined };
+}
+
+const originFor = (workspace: string) => (isWithin(process.cwd(), workspace) ? process.cwd() : workspace);
+
+/** Typed paths start from the current directory, if that is in the workspace, and else from the workspace. */
+export function fromTyped(workspace: string, paths: string[]): string[] {
+  return paths.map((path) => relative(workspace, resolve(originFor(workspace), path)) || ".");
+}
+
+function toTyped(workspace: string, path: string): string {
+  return shellWord(relative(originFor(workspace), resolve(workspace, path)).replace(/^-/, "./-"));
+}
+
+export const count = (n: number, noun: string) => `${n} ${noun}${n === 1 ? "" : "s"}`;
+
+export function some(names: string[]): string {
+  const rest = names.length - MOST_SHOWN;
+  return printable(names.slice(0, MOST_SHOWN).join(", ")) + (rest > 0 ? ` and ${rest} more` : "");
+}
+
+/** One line for each change that `apply` takes. Of git's own data, only the refs tell a person anything. */
+export function listChanges(changes: Change[]): string[] {
+  const taken = changes.filter(({ leftOut }) => !leftOut);
+  const listed = taken.filter(({ git, path }) => !git || (/\/(refs\/|HEAD$)/.test(path) && !path.includes("/logs/")));
+  const lines = listed.map(
+    ({ status, path, type }) => `${LETTERS[status]} ${printable(path)}${type === "directory" ? "/" : ""}`,
+  );
+  const rest = taken.length - listed.length;
+  return rest > 0 ? [...lines, `  and ${count(rest, "file")} of git's own data`] : lines;
+}
+
+/** What `apply` leaves out and why, with the command that applies it where there is one. */
+export function listLeftOut(changes: Change[], workspace: string, id: string): string[] {
+  const reasons = new Set(changes.flatMap(({ leftOut }) => leftOut ?? []));
+  return [...reasons].flatMap((reason) => {
+    const group = changes.filter(({ leftOut }) => leftOut === reason);
+    const names = [...new Set(group.map(({ path, under }) => (reason === "ignored" && under) || path))];
+    const line = `Left out, as ${describeLeftOut(reason)}: ${some(names)}`;
+    if (reason !== "held" && reason !== "ignored") return [line];
+    const typed = names.length > 3 ? "PATH..." : names.map((name) => toTyped(workspace, name)).join(" ");
+    return [line, `  ${reason === "held" ? "Read it first. " : ""}To apply it: cofferdam apply ${id} ${typed}`];
+  });
+}
