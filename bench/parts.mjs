@@ -14,6 +14,12 @@ function expectBytes(got, wanted) {
   if (Number(got) !== wanted) throw new SetupError(`a transfer moved ${got} bytes in place of ${wanted}`);
 }
 
+/** Gives a script's output. One request goes first, and is repeated until it passes: srt's proxy may not be up yet. */
+function whenReady(stage, route, script) {
+  const ready = `${route.curl} --retry 3 --retry-connrefused ${route.url}/0`;
+  return stage.output(route, ["sh", "-c", `${ready}; ${script}`]);
+}
+
 /** The median for each route. They take turns, so that a busy spell on the machine hits all alike. */
 async function compare(routes, rounds, unit, measure) {
   const samples = new Map(Object.keys(routes).map((name) => [name, []]));
@@ -60,7 +66,7 @@ export async function throughput(stage) {
   };
   const [, proxy, tunnel, relayed, inspected] = await compare(routes, 3, "MB/s", async (route) => {
     const download = `${route.curl} --output /dev/null --write-out "%{size_download} %{time_total}" ${route.url}/${GB}`;
-    const [size, seconds] = (await stage.output(route, ["sh", "-c", download])).split(" ");
+    const [size, seconds] = (await whenReady(stage, route, download)).split(" ");
     expectBytes(size, GB);
     return GB / 1e6 / seconds;
   });
@@ -83,7 +89,7 @@ export async function requests(stage) {
   };
   const [direct, srt, , , inspected] = await compare(routes, 5, "µs", async (route) => {
     const script = `date +%s%N; ${route.curl} "${route.url}/1?[1-${REQUESTS}]" | wc -c; date +%s%N`;
-    const [began, size, ended] = (await stage.output(route, ["sh", "-c", script])).split("\n");
+    const [began, size, ended] = (await whenReady(stage, route, script)).split("\n");
     expectBytes(size, REQUESTS);
     return (ended - began) / 1000 / REQUESTS;
   });

@@ -64,7 +64,7 @@ export async function setStage() {
     inspected: (tier) => ({ launcher: cofferdam(tier, `${HOST}:${port}`), curl, url: named }),
     withCredential: (tier) => ({
       launcher: cofferdam(tier, `${HOST}:${tlsPort}`, bound),
-      curl: `${curl} --header "Authorization: Bearer $KEY"`,
+      curl: `${curl} --http1.1 --header "Authorization: Bearer $KEY"`,
       url: `https://${HOST}:${tlsPort}`,
     }),
     start,
