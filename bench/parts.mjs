@@ -61,14 +61,14 @@ export async function throughput(stage) {
     "container, relayed": stage.relayed("container"),
     "container, inspected HTTP": stage.inspected("container"),
     "container, inspected HTTPS with a credential": stage.withCredential("container"),
-    "gVisor, relayed": stage.relayed("gvisor"),
-    "gVisor, inspected HTTP": stage.inspected("gvisor"),
+    "gVisor, relayed (0.2 GB)": { ...stage.relayed("gvisor"), bytes: GB / 5 },
+    "gVisor, inspected HTTP (0.2 GB)": { ...stage.inspected("gvisor"), bytes: GB / 5 },
   };
-  const [, proxy, tunnel, relayed, inspected] = await compare(routes, 3, "MB/s", async (route) => {
-    const download = `${route.curl} --output /dev/null --write-out "%{size_download} %{time_total}" ${route.url}/${GB}`;
+  const [, proxy, tunnel, relayed, inspected] = await compare(routes, 3, "MB/s", async ({ bytes = GB, ...route }) => {
+    const download = `${route.curl} --output /dev/null --write-out "%{size_download} %{time_total}" ${route.url}/${bytes}`;
     const [size, seconds] = (await whenReady(stage, route, download)).split(" ");
-    expectBytes(size, GB);
-    return GB / 1e6 / seconds;
+    expectBytes(size, bytes);
+    return bytes / 1e6 / seconds;
   });
   return [
     { name: "relayed throughput / srt's tunnel", ratio: relayed / tunnel, least: 3.5 },

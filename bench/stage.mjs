@@ -43,7 +43,7 @@ export async function setStage() {
   const srt = [process.execPath, join(SRT, "dist/cli.js"), "--settings", srtSettings, "--"];
   const local = `http://127.0.0.1:${port}`;
   const named = `http://${HOST}:${port}`;
-  const curl = "curl --silent --show-error --fail";
+  const curl = "curl --silent --show-error --fail --speed-time 30";
   const bound = { KEY: { from: "env:KEY", hosts: [`${HOST}:${tlsPort}`] } };
 
   const start = ({ launcher }, command) => {
