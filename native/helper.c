@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 void die(const char *message, ...) {
@@ -66,6 +67,12 @@ void close_from(int first) {
   if (syscall(SYS_close_range, first, ~0U, 0) == 0) return;
   /* Older gVisor lacks close_range. The guest's descriptors all close on exec, so this serves only its terminal. */
   for (int fd = first; fd < 1024; fd++) close(fd);
+}
+
+uint64_t now_ms(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
 int exit_code(int status) { return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status); }

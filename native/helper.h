@@ -3,6 +3,7 @@
 #define COFFERDAM_HELPER_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* Prints the message and errno's text to stderr, and exits 125. Any failure in set-up is fatal. */
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -32,6 +33,9 @@ void words_free(struct words *words);
 
 /* Closes every descriptor from `first` up. */
 void close_from(int first);
+
+/* A monotonic clock. */
+uint64_t now_ms(void);
 
 /* Turns a wait status into the code that a shell would give. */
 int exit_code(int status);

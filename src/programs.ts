@@ -1,5 +1,6 @@
-import { accessSync, constants, statSync } from "node:fs";
-import { isAbsolute, join, resolve } from "node:path";
+import { accessSync, constants, realpathSync, statSync } from "node:fs";
+import { dirname, isAbsolute, join, resolve } from "node:path";
+import { isWithin } from "./paths.ts";
 
 export const SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
@@ -19,6 +20,12 @@ export function isExecutable(path: string): boolean {
   } catch {
     return false;
   }
+}
+
+/** Whether an existing path, or a directory on the way to it, really lies in `directory`, whatever links say. */
+export function leadsThrough(path: string, directory: string): boolean {
+  for (let at = path; at !== "/"; at = dirname(at)) if (isWithin(realpathSync(at), directory)) return true;
+  return false;
 }
 
 export function findProgram(name: string, directories = SYSTEM_PATH): string | undefined {

@@ -159,7 +159,7 @@ static void limit(int resource, const char *text) {
   if (value && value < current.rlim_max) MUST(setrlimit(resource, &(struct rlimit){value, value}), "set a limit");
 }
 
-/* guest TASKS FILE_SIZE [edit-lines], where 0 is no limit */
+/* guest TASKS FILE_SIZE [gvisor], where 0 is no limit */
 int guest_main(int argc, char **argv) {
   errno = EINVAL;
   if (argc < 3) die("start the guest");
@@ -168,6 +168,7 @@ int guest_main(int argc, char **argv) {
   limit(RLIMIT_NPROC, argv[1]);
   limit(RLIMIT_FSIZE, argv[2]);
   edit_lines = argc > 3;
+  unsigned long watched_limit = argc > 3 ? strtoul(argv[1], NULL, 10) : 0;
   sigset_t blocked;
   sigfillset(&blocked);
   sigprocmask(SIG_BLOCK, &blocked, NULL);
@@ -189,7 +190,11 @@ int guest_main(int argc, char **argv) {
       for (struct output *output = process->outputs; output < process->outputs + 2; output++)
         *slot++ = (struct pollfd){output->credit || process->reported ? output->fd : -1, POLLIN, 0};
     }
-    if (poll(watched, count, -1) < 0 && errno != EINTR) die("wait");
+    if (poll(watched, count, watched_limit && processes ? CENSUS_PERIOD_MS : -1) < 0 && errno != EINTR) die("wait");
+    if (watched_limit && is_full(watched_limit)) {
+      send_frame(FULL, 0, "", 0);
+      watched_limit = 0;
+    }
 
     slot = watched + 2;
     for (struct process *process = processes; process; process = process->next, slot += 3)

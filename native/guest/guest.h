@@ -9,7 +9,7 @@
 #include <sys/types.h>
 
 /* src/isolation/frames.ts documents each frame, and has the same numbers. */
-enum frame_type { READY, SPAWN, INPUT, OUTPUT, ERRORS, EXIT, CREDIT, SIGNAL, RESIZE };
+enum frame_type { READY, SPAWN, INPUT, OUTPUT, ERRORS, EXIT, CREDIT, SIGNAL, RESIZE, FULL };
 enum { LARGEST_CHUNK = 1 << 16, LARGEST_FRAME = 1 << 22, WINDOW = 1 << 19 };
 
 struct frame {
@@ -36,6 +36,10 @@ struct process {
 
 /* spawn.c: fills in `process` from a SPAWN frame's words. Returns 0 or an errno. */
 int spawn(struct process *process, struct words *request, bool edit_lines);
+
+/* census.c: whether gVisor holds `limit` processes and threads. It counts only when a count is due. */
+enum { CENSUS_PERIOD_MS = 250 };
+bool is_full(unsigned long limit);
 
 /* terminal.c: returns in a child, in the terminal's foreground. The caller's process stays to serve the terminal. */
 void serve_terminal(int keys, int master);

@@ -65,7 +65,7 @@ pid_t start_engine(int network);
 
 /* usage.c: what the sandbox's processes hold, as /proc shows it. */
 struct usage {
-  uint64_t processes, tasks, cpu_ms;
+  uint64_t tasks, cpu_ms;
 };
 struct usage measure_processes(void);
 uint64_t measure_memory(bool exact);
@@ -79,6 +79,5 @@ void watchdog_open(void);
 void watchdog_check(bool last);
 /* The name of a limit that ends the sandbox, or NULL. */
 const char *watchdog_verdict(bool last);
-uint64_t now_ms(void);
 
 #endif

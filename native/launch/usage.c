@@ -69,7 +69,6 @@ struct usage measure_processes(void) {
   pid_t *pids = list_processes();
   for (pid_t *pid = pids; *pid; pid++) {
     struct process process = read_process(*pid);
-    usage.processes++;
     usage.tasks += process.threads;
     usage.cpu_ms += (process.own[0] + process.own[1] + process.reaped[0] + process.reaped[1]) * 1000 / sysconf(_SC_CLK_TCK);
   }

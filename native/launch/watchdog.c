@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/vfs.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { WALK_AT_LEAST_EVERY_MS = 2000, LONGEST_PAUSE_MS = 500 };
@@ -16,12 +15,6 @@ static struct counter {
   int fd;
 } counters[4];
 static size_t counter_count;
-
-uint64_t now_ms(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
 
 void watchdog_open(void) {
   EACH_STEP(step, "counter") {
@@ -47,11 +40,8 @@ static bool over_memory(void) {
 }
 
 static bool at_process_limit(void) {
-  uint64_t tasks = plan_number("watch-tasks"), processes = plan_number("watch-processes");
-  if (counted("pids")) return true;
-  if (!tasks && !processes) return false;
-  struct usage usage = measure_processes();
-  return tasks ? usage.tasks >= tasks : usage.processes >= processes;
+  uint64_t tasks = plan_number("watch-tasks");
+  return counted("pids") || (tasks && measure_processes().tasks >= tasks);
 }
 
 /* A walk is slow, so it is made when the file system has lost enough space to matter, and now and then regardless. */

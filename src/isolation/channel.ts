@@ -22,6 +22,12 @@ export interface SpawnRequest {
   terminal?: { columns: number; rows: number; separateErrors?: boolean };
 }
 
+interface Handlers {
+  ready(): void;
+  full(): void;
+  violation(reason: string): void;
+}
+
 interface Conversation {
   receive: FrameSink;
   /** By frame type: what each side may still send. */
@@ -48,11 +54,13 @@ export class Channel {
   readonly #open = new Map<number, Conversation>();
   #lastId = 0;
 
-  constructor(fromGuest: Readable, toGuest: Writable, handlers: { ready(): void; violation(reason: string): void }) {
+  constructor(fromGuest: Readable, toGuest: Writable, handlers: Handlers) {
     this.#toGuest = toGuest.on("error", () => {});
-    const feed = frameReader(LARGEST_CHUNK, (type, id, payload) =>
-      type === Frame.ready ? handlers.ready() : this.#receive(type, id, payload),
-    );
+    const feed = frameReader(LARGEST_CHUNK, (type, id, payload) => {
+      if (type === Frame.ready) handlers.ready();
+      else if (type === Frame.full) handlers.full();
+      else this.#receive(type, id, payload);
+    });
     fromGuest.on("error", () => {});
     fromGuest.on("data", (chunk: Buffer) => {
       try {
@@ -78,8 +86,7 @@ export class Channel {
     return (type, payload) => {
       if (!this.#open.has(id)) return;
       if (type === Frame.input) adjust(credit, type, -payload.length);
-      if (type === Frame.credit) adjust(credit, payload.readUInt32LE(0), payload.readUInt32LE(4));
-      this.#toGuest.write(encodeFrame(type, id, payload));
+      this.#toGuest.write(encodeFrame(type, id, type === Frame.credit ? grant(credit, payload) : payload));
     };
   }
 
@@ -104,6 +111,14 @@ export class Channel {
     if (type !== Frame.exit && this.#toGuest.writableLength > MOST_UNREAD) throw new Error("it has stopped reading");
     receive(type, payload);
   }
+}
+
+/** Cuts a grant down to what fills the window. */
+function grant(credit: Conversation["credit"], payload: Buffer): Buffer {
+  const stream = payload.readUInt32LE(0);
+  const size = Math.min(payload.readUInt32LE(4), WINDOW - (credit[stream] ?? 0));
+  adjust(credit, stream, size);
+  return numbers(stream, size);
 }
 
 function adjust(credit: Conversation["credit"], stream: number, change: number): void {

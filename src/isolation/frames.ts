@@ -17,6 +17,8 @@ export const Frame = {
   signal: 7,
   /** Columns, then rows. */
   resize: 8,
+  /** From the guest, once: the sandbox has as many processes and threads as it may. */
+  full: 9,
 } as const;
 
 export const LARGEST_CHUNK = 1 << 16;

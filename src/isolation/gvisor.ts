@@ -30,7 +30,7 @@ function bundle({ limits, overlays, mounts, home }: MachineSpec): string {
     root: { path: ROOTFS, readonly: false },
     process: {
       user: { uid: WORKLOAD_ID, gid: WORKLOAD_ID },
-      args: [GUEST_HELPER, "guest", `${limits.pids + 1}`, `${limits.disk}`, "edit-lines"],
+      args: [GUEST_HELPER, "guest", `${limits.pids + 1}`, `${limits.disk}`, "gvisor"],
       env: ["HOME=/"],
       cwd: "/",
       capabilities: {},

@@ -108,6 +108,7 @@ export async function launch(spec: MachineSpec, engine: Engine): Promise<Machine
     const channel = await new Promise<Channel>((resolve, reject) => {
       const channel: Channel = new Channel(child.stdout as Readable, child.stdin as Writable, {
         ready: () => resolve(channel),
+        full: () => spec.on.limit("pids"),
         violation: spec.on.violation,
       });
       stopped.then((errors) => reject(new StartFailure(errors)));

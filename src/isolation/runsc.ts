@@ -3,14 +3,15 @@ import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, readFileSync, realpathSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { CofferdamError } from "../errors.ts";
-import { isWithin, stateDirectory } from "../paths.ts";
-import { findProgram, hostPath } from "../programs.ts";
+import { stateDirectory } from "../paths.ts";
+import { hostPath, isExecutable, leadsThrough } from "../programs.ts";
 import { printable } from "../text.ts";
 
 /** `untrusted` are directories that a workload or a cloned repository can put programs in. */
 export function findRunsc(untrusted: string[]): string {
-  const directories = hostPath().filter((entry) => !untrusted.some((directory) => isWithin(entry, directory)));
-  const found = findProgram("runsc", directories);
+  const found = hostPath()
+    .map((entry) => join(entry, "runsc"))
+    .find((path) => isExecutable(path) && !untrusted.some((directory) => leadsThrough(path, directory)));
   if (found) return realpathSync(found);
   throw new CofferdamError("isolation", "runsc: not found on PATH", { fix: "Install it: sudo apt-get install runsc" });
 }
@@ -21,7 +22,12 @@ export function flagHelp(runsc: string): string {
   const directory = join(stateDirectory(), "cache");
   const cached = join(directory, `runsc-flags-${dev}-${ino}-${ctimeMs}`);
   if (existsSync(cached)) return readFileSync(cached, "utf8");
-  const { stdout, stderr, error } = spawnSync(runsc, ["flags"], { env: {}, encoding: "utf8", timeout: 30_000 });
+  const { stdout, stderr, error } = spawnSync(runsc, ["flags"], {
+    env: {},
+    cwd: "/",
+    encoding: "utf8",
+    timeout: 30_000,
+  });
   const help = `${stdout}${stderr}`;
   if (!knows(help, "platform")) {
     throw new CofferdamError(

@@ -6,7 +6,7 @@ import { existsSync, readdirSync, readFileSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, isAbsolute, join, resolve } from "node:path";
 import { isWithin } from "../paths.ts";
-import { findProgram, hostPath, isExecutable, SYSTEM_PATH } from "../programs.ts";
+import { findProgram, hostPath, isExecutable, leadsThrough, SYSTEM_PATH } from "../programs.ts";
 import { SYSTEM_DIRECTORIES } from "./tree.ts";
 
 export interface Toolchains {
@@ -99,9 +99,4 @@ export function findToolchains(workspace: string, command?: string): Toolchains 
     if (value && isAbsolute(value) && isVisible(resolve(value))) env[name] = value;
   }
   return { paths, env };
-}
-
-function leadsThrough(path: string, directory: string): boolean {
-  for (let at = dirname(path); at !== "/"; at = dirname(at)) if (isWithin(realpathSync(at), directory)) return true;
-  return false;
 }

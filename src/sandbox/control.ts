@@ -7,7 +7,16 @@ import { closeSync, openSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { constants } from "node:os";
 import { CofferdamError, type ErrorCode, messageOf } from "../errors.ts";
-import { encodeFrame, Frame, type FrameSink, frameReader, LARGEST_REQUEST, numbers } from "../isolation/frames.ts";
+import {
+  EMPTY,
+  encodeFrame,
+  Frame,
+  type FrameSink,
+  frameReader,
+  LARGEST_REQUEST,
+  numbers,
+  WINDOW,
+} from "../isolation/frames.ts";
 import type { SpawnOptions } from "./types.ts";
 
 export type ControlRequest =
@@ -34,12 +43,20 @@ function serve(socket: Socket, run: Controlled): void {
   const reply = (body: ControlReply) => write(Frame.ready, Buffer.from(JSON.stringify(body)));
   let send: FrameSink | undefined;
 
-  // A client that has gone takes no more output. Its process is hung up on, as by a terminal that closes.
+  // Once the client has gone, its process is hung up on, and treated as one whose pipes have lost their reader.
   const relay: FrameSink = (type, payload) => {
     if (!socket.destroyed) write(type, payload);
+    else if (type === Frame.output || type === Frame.errors) abandon("SIGPIPE");
     if (type === Frame.exit) socket.end();
   };
-  socket.once("close", () => send?.(Frame.signal, numbers(constants.signals.SIGHUP)));
+  const abandon = (signal: NodeJS.Signals) => {
+    send?.(Frame.signal, numbers(constants.signals[signal]));
+    for (const stream of [Frame.output, Frame.errors]) send?.(Frame.credit, numbers(stream, WINDOW));
+  };
+  socket.once("close", () => {
+    send?.(Frame.input, EMPTY);
+    abandon("SIGHUP");
+  });
 
   async function handle(payload: Buffer): Promise<void> {
     try {

@@ -5,7 +5,7 @@ import { reclaimCredentials } from "../credentials/index.ts";
 import { errnoOf, messageOf } from "../errors.ts";
 import { removeCgroups } from "../state/limits/cgroups.ts";
 import { removeTree } from "../state/workspace/helper.ts";
-import { recoverApply, Workspace } from "../state/workspace/index.ts";
+import { recoverApplies, Workspace } from "../state/workspace/index.ts";
 import { isAlive, ownName } from "./owner.ts";
 import {
   type Claim,
@@ -14,7 +14,6 @@ import {
   readClaim,
   releaseClaim,
   runDirectory,
-  runIds,
   scratchOf,
   workspaceOf,
 } from "./runs.ts";
@@ -72,7 +71,7 @@ async function reclaimRun(found: Claim): Promise<string[]> {
 
 /** Gives what could not be done, as warnings. */
 export async function reclaim(): Promise<string[]> {
-  const warnings = await attemptAll(runIds().map((id) => () => recoverApply(workspaceOf(runDirectory(id)))));
+  const warnings = await attemptAll([recoverApplies]);
   for (const claim of claims()) if (await isAbandoned(claim)) warnings.push(...(await reclaimRun(claim)));
   return warnings;
 }

@@ -193,7 +193,10 @@ export class Supervisor {
     });
     parts.machine = machine;
     machine.stopped.then((errors) =>
-      this.end("failed", `the sandbox stopped by itself: ${printable(errors.slice(0, 500))}`),
+      this.end(
+        "failed",
+        `the sandbox stopped by itself: ${printable(errors.slice(0, 500)) || "its first process was killed"}`,
+      ),
     );
     await workspace.watch();
     this.#declare(machine, hidden, workspace.notes);

@@ -94,15 +94,25 @@ function ownCgroups() {
   return [...new Set(roots.flatMap(({ path }) => groups.map((group) => join(path, group))))];
 }
 
-/** Processes in whose mount table a run's directory shows. That is every launcher, keeper, engine and container. */
-export function processesOf(id) {
-  return listing("/proc").filter((pid) => {
+function readProcesses(file) {
+  return listing("/proc").flatMap((pid) => {
     try {
-      return /^\d+$/.test(pid) && readFileSync(`/proc/${pid}/mountinfo`, "utf8").includes(`/runs/${id}/`);
+      return /^\d+$/.test(pid) ? [[pid, readFileSync(`/proc/${pid}/${file}`, "utf8")]] : [];
     } catch {
-      return false;
+      return [];
     }
   });
+}
+
+/** A run's processes on the host: those in whose mount table its directory shows, and all that descend from them. */
+export function processesOf(id) {
+  const found = new Set(
+    readProcesses("mountinfo").flatMap(([pid, table]) => (table.includes(`/runs/${id}/`) ? [pid] : [])),
+  );
+  const parents =
+    found.size > 0 ? readProcesses("status").map(([pid, text]) => [pid, /^PPid:\s+(\d+)/m.exec(text)[1]]) : [];
+  for (const known of found) for (const [pid, parent] of parents) if (parent === known) found.add(pid);
+  return [...found];
 }
 
 /** Whatever remains of a run besides its log and its unapplied work. */
