@@ -1,15 +1,15 @@
 /*
  * The early copy. A three-way merge needs a file as it was at the start, and the host may overwrite it at any moment.
- * So while the sandbox runs, idle time goes to noting every file's size and time, and copying the likeliest to change.
+ * So while the sandbox runs, spare time goes to noting every file's size and time, and copying the likeliest to change.
  */
 #include "workspace.h"
 
 #include <fcntl.h>
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -92,8 +92,8 @@ void copy_early(int out, const struct file *files, size_t count, int64_t stamp) 
   struct candidate *candidates = allocate(count * sizeof *candidates);
   FILE *stream = fdopen(out, "w");
   if (!stream) die("write the early copy");
-  /* A small workspace is done in a few milliseconds, and on a busy machine idle time may come too late. */
-  if (count > 2000) sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
+  /* The workload comes first, but an idle priority would leave a busy machine with no bases at all. */
+  if (count > 2000) setpriority(PRIO_PROCESS, 0, 10);
 
   for (const struct file *file = files; file < files + count; file++) {
     struct stat status;

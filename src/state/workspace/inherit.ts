@@ -108,6 +108,7 @@ export async function inherit(directory: string, state: State, from: string): Pr
       if (kept) state.bases[`${git}/packed-refs`] ??= kept;
     }
     state.protect = [...new Set([...state.protect, ...old.state.protect])];
+    state.replaced = old.state.replaced;
     state.from = from;
     writeState(directory, state);
     writeState(from, { ...old.state, heir: directory });

@@ -88,7 +88,10 @@ export async function readView(directory: string, state: State, baseline: Baseli
   const covered = [...view.versions].filter(([, { type }]) => type !== "directory" && type !== "special");
   for (const { path, lower } of detached) if (lower) await showThrough(view, baseline, path, lower);
   const done = new Set<string>();
-  for (const { path } of detached) await clear(view, baseline, path, done);
+  for (const { path } of detached) {
+    await clear(view, baseline, path, done);
+    if (path.endsWith("/.git") && done.has(path) && !state.replaced.includes(path)) state.replaced.push(path);
+  }
   for (const [path] of covered) await clear(view, baseline, path, done);
   // The overlay does not know that `apply` put a file below it, and may delete its own without leaving a whiteout.
   for (const path of state.applied) if (!view.versions.has(path)) view.versions.set(path, ABSENT);

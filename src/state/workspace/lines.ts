@@ -52,18 +52,27 @@ export function findEdits(before: string[], after: string[]): Edit[] {
   return edits;
 }
 
-/** Undefined where the two sides changed the same or neighbouring lines differently, as in git. */
-export function merge(base: Buffer, ours: Buffer, theirs: Buffer): Buffer | undefined {
-  if ([base, ours, theirs].some(isBinary)) return undefined;
+/** Whether `edit` inserts all that `other` does, at the same place. */
+function includes(edit: Edit | undefined, other: Edit): boolean {
+  if (edit?.start !== other.start || edit.end !== other.end) return false;
+  const [whole, part] = [`\n${edit.lines.join("")}`, `\n${other.lines.join("")}`];
+  return whole === part || (edit.start === edit.end && part.endsWith("\n") && whole.includes(part));
+}
+
+/**
+ * Undefined where the two sides changed the same or neighbouring lines differently, as in git. But a sandbox can see
+ * lines that the host added during the run, so adding more around those is no conflict.
+ */
+export function merge(base: Buffer, host: Buffer, sandbox: Buffer): Buffer | undefined {
+  if ([base, host, sandbox].some(isBinary)) return undefined;
   const lines = linesOf(base);
-  const edits = [ours, theirs].flatMap((side) => findEdits(lines, linesOf(side))).sort((a, b) => a.start - b.start);
+  const theirs = new Map(findEdits(lines, linesOf(sandbox)).map((edit) => [edit.start, edit]));
+  const ours = findEdits(lines, linesOf(host)).filter((edit) => !includes(theirs.get(edit.start), edit));
+  const edits = [...ours, ...theirs.values()].sort((a, b) => a.start - b.start);
   let text = "";
   let last: Edit | undefined;
   for (const edit of edits) {
-    if (last && edit.start <= last.end) {
-      if (edit.start === last.start && edit.end === last.end && edit.lines.join("") === last.lines.join("")) continue;
-      return undefined;
-    }
+    if (last && edit.start <= last.end) return undefined;
     text += lines.slice(last?.end ?? 0, edit.start).join("") + edit.lines.join("");
     last = edit;
   }

@@ -94,7 +94,7 @@ export function formatFile(
   const named = `Binary files ${from} and ${to} differ\n`;
   const [before, after] = [old ? old.data : Buffer.of(), next ? next.data : Buffer.of()];
   if (!before || !after) return header + named;
-  if (before.equals(after)) return old?.mode === next?.mode ? "" : header;
+  if (old && next && before.equals(after)) return old.mode === next.mode ? "" : header;
 
   const idOf = (side: Side | undefined, data: Buffer) => {
     const id = createHash(hash).update(`blob ${data.length}\0`).update(data).digest("hex");
@@ -103,6 +103,7 @@ export function formatFile(
   const ids = [idOf(old, before), idOf(next, after)];
   const index = (length?: number) =>
     `index ${ids.map((id) => id.slice(0, length)).join("..")}${old?.mode === next?.mode ? ` ${old?.mode}` : ""}\n`;
+  if (before.equals(after)) return header + index(7);
   const label = (side: string) => (side.includes(" ") ? `${side}\t` : side);
   const looksText = [before, after].every((data) => data.length <= TEXT_LIMIT && !isBinary(data.subarray(0, 8000)));
   const text = looksText ? `--- ${label(from)}\n+++ ${label(to)}\n${hunks(linesOf(before), linesOf(after))}` : "";

@@ -147,8 +147,9 @@ export class Plan {
     }
     if (await contents.same(host, base)) return this.put(path, { file: next, mode });
     const read = (version: Version) =>
-      mayMerge && base.type === "file" ? contents.read(version, MERGE_LIMIT) : undefined;
-    const [original, ours, theirs] = [await read(base), await read(host), await read(next)];
+      mayMerge && base.type !== "symlink" ? contents.read(version, MERGE_LIMIT) : undefined;
+    const original = base.type === "absent" && host.size > 0 ? Buffer.of() : await read(base);
+    const [ours, theirs] = [await read(host), await read(next)];
     const data = original && ours && theirs && merge(original, ours, theirs);
     if (!data) return this.conflict(path, reasonFor(delta, host), { file: next });
     this.put(path, { data, mode });

@@ -44,8 +44,11 @@ const HELPER_WITH_SECRET = /^[ \t]*helper[ \t]*=.*password=.*$/gim;
 /** Each masked path, with the content that stands in for it or null where it is hidden. */
 export type Masks = Map<string, Buffer | null>;
 
+/** Without its NULs, a secret in UTF-16 reads like any other. */
+const textOf = (content: Buffer) => content.toString("latin1").replaceAll("\0", "");
+
 function blank(content: Buffer): Buffer | undefined {
-  const text = content.toString("latin1");
+  const text = textOf(content);
   const blanked = text.replace(HELPER_WITH_SECRET, "").replace(SECRET_SETTING, "").replace(URL_LOGIN, "$1");
   return blanked === text ? undefined : Buffer.from(blanked, "latin1");
 }
@@ -59,7 +62,7 @@ function judgeFile(path: string, real: string): Buffer | null | undefined {
   if (!content) return undefined;
   const isGitConfig = existsSync(`${dirname(path)}/HEAD`);
   if (SETTINGS_NAME.test(name) && (isGitConfig || name !== "config")) return blank(content);
-  const text = content.toString("latin1");
+  const text = textOf(content);
   if (PRIVATE_KEY.test(text)) return null;
   if (/^(config|auth)\.json$/i.test(name)) {
     // These names are as often an application's settings or its translations.

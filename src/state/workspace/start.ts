@@ -3,7 +3,7 @@ import { chmodSync, mkdirSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { isWithin } from "../../paths.ts";
 import type { GuestSetup } from "../../policy/ports.ts";
-import { isRoot } from "./files.ts";
+import { isRoot, statOf } from "./files.ts";
 import { findLayout } from "./git/layout.ts";
 import { readGitSettings } from "./git/settings.ts";
 import { buildMask } from "./mask.ts";
@@ -46,7 +46,9 @@ function maskedBases(directory: string, masks: Masks): State["bases"] {
   for (const [n, [path, content]] of [...masks].entries()) {
     const source = join(directory, "kept", `blanked-${n}`);
     if (content) writeFileSync(source, content);
-    bases[path] = content ? { type: "file", mode: 0o644, size: content.length, source } : ABSENT;
+    bases[path] = content
+      ? { type: "file", mode: Number(statOf(path)?.mode) & 0o777, size: content.length, source }
+      : ABSENT;
   }
   return bases;
 }
@@ -73,9 +75,10 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
     mkdirSync(join(directory, "kept"));
     const overlays = paths.map((root, n) => buildRoot(directory, root, n, masks));
     const { setup, excludes, sources } = await reading;
-    if (shown && shown.top !== path && shown.git !== join(shown.top, ".git")) {
-      // The `.git` file that leads there lies above the workspace, out of the sandbox's sight.
-      Object.assign(setup.env, { GIT_DIR: shown.git, GIT_WORK_TREE: shown.top });
+    if (shown && shown.top !== path) {
+      // Git has to look above the workspace's own mount, and a `.git` file there is out of the sandbox's sight.
+      setup.env.GIT_DISCOVERY_ACROSS_FILESYSTEM = "1";
+      if (shown.git !== join(shown.top, ".git")) setup.files[join(shown.top, ".git")] = `gitdir: ${shown.git}\n`;
     }
     const state: State = {
       version: 1,
@@ -88,6 +91,7 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
       protect: [...options.protect, ...options.protect.map(realOf), ...sources].filter(isShown),
       bases: maskedBases(directory, secrets),
       applied: [],
+      replaced: [],
     };
     if (options.from) await (await import("./inherit.ts")).inherit(directory, state, realOf(options.from));
     writeState(directory, state);

@@ -51,6 +51,8 @@ export interface State {
   bases: Record<string, Version>;
   /** Paths that were applied from the live upper layer. */
   applied: string[];
+  /** Git directories that the sandbox deleted and made anew. */
+  replaced: string[];
   /** The journal of the last apply that completed. */
   journal?: string;
   /** The sandbox's side of each delta, once it has ended. */

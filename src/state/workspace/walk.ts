@@ -8,6 +8,9 @@ import { SECRET_NAMES } from "./secrets.ts";
 /** Nobody merges these by hand, so the early copy passes over them. */
 const UNCOPIED = ["node_modules", ".git/objects", ".git/lfs", ".git/hooks", "site-packages", "__pycache__", "target"];
 
+/** How long a start waits for the early copy. A small workspace is done by then, and a large one goes on meanwhile. */
+const COPY_WAIT_MS = 3;
+
 export interface Sighting {
   kind: "file" | "link" | "directory" | "socket" | "closed";
   path: string;
@@ -17,7 +20,7 @@ const KINDS = { f: "file", l: "link", d: "directory", s: "socket", "!": "closed"
 
 export interface Walk {
   sightings: Sighting[];
-  /** Starts the early copy of everything but `secrets`, and resolves when that is over. */
+  /** Starts the early copy of everything but `secrets`. */
   copy(secrets: string[]): Promise<void>;
   stop(): Promise<void>;
 }
@@ -43,9 +46,10 @@ export function walk(directory: string, roots: string[], stamp: string): Promise
       if (records.pop() !== "") return void closed.then(() => fail(complaint));
       resolve({
         sightings: records.map((text) => ({ kind: KINDS[text[0] as keyof typeof KINDS], path: text.slice(1) })),
-        copy(secrets) {
-          child.stdin.end(toFields([...secrets, ""]));
-          return closed;
+        async copy(secrets) {
+          if (child.stdin.destroyed) return;
+          await new Promise<void>((sent) => child.stdin.once("close", sent).end(toFields([...secrets, ""]), sent));
+          await Promise.race([closed, new Promise((waited) => setTimeout(waited, COPY_WAIT_MS))]);
         },
         stop() {
           child.kill("SIGKILL");

@@ -20,9 +20,6 @@ import type {
   WorkspaceSummary,
 } from "./types.ts";
 
-/** How long a start waits for the early copy. A small workspace is done by then, and a large one goes on meanwhile. */
-const EARLY_COPY_WAIT_MS = 3;
-
 /** The state goes first, so that a removal that is cut off does not look like a run that deleted its files. */
 async function remove(directory: string): Promise<void> {
   rmSync(join(directory, "state.json"), { force: true });
@@ -86,13 +83,11 @@ export class Workspace {
   async watch(): Promise<void> {
     if (!this.#start) return;
     const { state, walk } = this.#start;
-    const copied = walk.copy(state.hidden);
     const { from } = state;
-    if (from) {
-      writeState(this.#directory, Object.assign(state, { from: undefined }), true);
-      await Workspace.discard(from);
-    }
-    await Promise.race([copied, new Promise((resolve) => setTimeout(resolve, EARLY_COPY_WAIT_MS))]);
+    await walk.copy(state.hidden);
+    if (!from) return;
+    writeState(this.#directory, Object.assign(state, { from: undefined }), true);
+    await Workspace.discard(from);
   }
 
   /** What the sandbox changed and nobody has applied: all of it, or what lies at `paths`. */

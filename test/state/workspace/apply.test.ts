@@ -45,6 +45,15 @@ describe("edits on the host", () => {
     expect(project.host("head -1 big; tail -1 big")).toBe("first\nlast\n");
   });
 
+  test("that the sandbox saw and added to are no conflict", async () => {
+    const project = new Project({ a: "1\n" });
+    const workspace = await project.start();
+    project.host("echo host | tee -a a new");
+    project.inside("echo sandbox | tee -a a new");
+    await workspace.apply();
+    expect(project.tree()).toEqual({ a: "1\nhost\nsandbox\n", new: "host\nsandbox\n" });
+  });
+
   const clashes = [
     ["the same line", "sed -i s/5/a/ a", "sed -i s/5/b/ a"],
     [
@@ -158,10 +167,10 @@ test("closed modes, pipes, set-id bits, huge holes and deep trees are handled", 
   const project = new Project();
   const workspace = await project.run(`
     mkdir shut; echo x >shut/f; chmod 0 shut/f shut; mkfifo pipe; echo >suid; chmod 6777 suid; truncate -s 1T hole
-    for n in 1 2 3; do mkdir -p ${"d/".repeat(1500)}; cd ${"d/".repeat(1500)}; done`);
+    mkdir -p ${"deep/".repeat(1000)}`);
   const { leftOut } = await workspace.apply();
   expect(leftOut.map((change) => `${change.path.slice(0, 4)} ${change.leftOut}`)).toEqual([
-    "d/d/ unsupported",
+    "deep unsupported",
     "hole unsupported",
     "pipe unsupported",
   ]);

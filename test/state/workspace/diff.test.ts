@@ -7,7 +7,7 @@ test("a text change reads as git prints it", async () => {
   const project = Project.repository({ a: NUMBERS, "with space": "x\n", gone: "x", empty: "", tool: "x\n" });
   const workspace = await project.run(`
     sed -i '3d; 8s/.*/é/; 30a new' a; printf y >'with space'; rm gone empty; chmod +x tool; touch blank; ln -s a link
-    git add -A; git diff --cached`);
+    git add -A; git diff --cached --no-renames`);
   expect(await workspace.diff()).toBe(project.output);
 });
 

@@ -94,7 +94,8 @@ export class Project {
       const writable = upper ? `,upperdir=${upper},workdir=${work}` : "";
       return `mount -t overlay overlay -o '${options},lowerdir=${lower.join(":")}${writable}' '${path}'`;
     });
-    const whole = [...mounts, `cd '${roots[0].path}'`, script].join("\n");
+    const variables = Object.entries(this.workspace?.setup.env ?? {}).map((pair) => `export ${pair.join("=")}`);
+    const whole = [...mounts, ...variables, `cd '${roots[0].path}'`, script].join("\n");
     return execFileSync("unshare", [IS_ROOT ? "-m" : "-Urm", "bash", "-ec", whole], {
       encoding: "utf8",
       stdio: "pipe",

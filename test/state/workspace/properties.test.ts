@@ -72,7 +72,7 @@ test("whatever both sides do, apply is whole or changes nothing, and no line tha
         (thrown) => thrown,
       );
       outcomes.add(error?.code);
-      if (error) return expect([error.code, project.tree()]).toEqual(["conflict", before]);
+      if (error) return void expect([error.code, project.tree()]).toEqual(["conflict", before]);
       const after = project.tree();
       for (const [side, tree] of Object.entries({ host: before, inside: treeOf(`${project.base}/seen`) })) {
         for (const [name, content] of Object.entries(tree)) {

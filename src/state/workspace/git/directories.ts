@@ -62,7 +62,7 @@ export async function findGitChanges(session: Session, directory: string, all: D
   const deltas = new Map(all.map((delta) => [relative(directory, delta.path), delta]));
   const found: GitChanges = { directory, files: [], logs: [], refs: [], sources: [], leftOut: [] };
   const refFiles = new Map<string, Delta>();
-  const sound = isSound(directory, deltas);
+  const sound = isSound(directory, deltas) && !session.state.replaced.some((path) => isWithin(directory, path));
   for (const [name, delta] of deltas) {
     const { base, next } = delta;
     if ([base, next].every(({ type }) => type === "directory" || type === "absent")) continue;

@@ -44,6 +44,8 @@ export async function readGitSettings(workspace: string, top: string): Promise<G
   const files: GuestSetup["files"] = {};
   // Packing inside would copy the whole object store into the run's layer.
   let config = "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n";
+  // Everything inside is the workload's, whichever owner it shows.
+  config += "[safe]\n\tdirectory = *\n";
   for (const key of CARRIED) {
     const [section, name] = key.split(".");
     const value = values.get(key)?.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n");

@@ -1,10 +1,18 @@
 /** Keeps git inside from taking a file that it cannot see for a deleted one. */
 import { dirname, join, relative } from "node:path";
 import { isWithin } from "../../../paths.ts";
+import { namesIn, readSmall } from "../files.ts";
 import { encode, lineage } from "../names.ts";
 import type { Masks } from "../secrets.ts";
-import { formatIndex, readIndex, SKIP_WORKTREE } from "./index-file.ts";
+import { formatIndex, INDEX_LIMIT, readIndex, SKIP_WORKTREE } from "./index-file.ts";
 import { hashOf, type Repository, repositoryAt } from "./layout.ts";
+
+/** Most secrets are untracked, and searching a large index is far quicker than parsing it. Version 4 abridges names. */
+function mayTrack(git: string, names: Set<string>): boolean {
+  const data = readSmall(join(git, "index"), INDEX_LIMIT);
+  if (data?.[7] === 4 || namesIn(git).some((name) => name.startsWith("sharedindex."))) return true;
+  return [...names].some((name) => data?.includes(`${name}\0`, 0, "latin1") || data?.includes(`${name}/`, 0, "latin1"));
+}
 
 /** Stand-ins for each index that tracks a masked file or one outside the workspace, with those marked skip-worktree. */
 export function maskIndexes(workspace: string, masks: Masks, main: Repository | undefined): Masks {
@@ -18,6 +26,7 @@ export function maskIndexes(workspace: string, masks: Masks, main: Repository | 
     const nameOf = (path: string) => encode(relative(top, path)).toString("latin1");
     const masked = new Set([...masks.keys()].map(nameOf));
     const prefix = isWithin(top, workspace) ? "" : `${nameOf(workspace)}/`;
+    if (!prefix && !mayTrack(git, masked)) continue;
     const hash = hashOf(git);
     const entries = readIndex(git, hash) ?? [];
     const unseen = entries.filter(
