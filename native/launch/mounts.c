@@ -125,10 +125,14 @@ static void overlay_step(struct words *step) {
   while (layer_count > 0) MUST(umount2(format("layers/%u", --layer_count), MNT_DETACH), "detach a layer");
 }
 
-/* file TARGET CONTENT MODE, and link TARGET DESTINATION. Both replace what an earlier workload left there. */
+/* file TARGET CONTENT MODE, and link TARGET DESTINATION. Both replace what an earlier workload left; seed keeps it. */
 static void create_step(struct words *step, bool is_link) {
   const char *target = step->word[1], *name;
   int parent = open_parent(target, &name);
+  if (!strcmp(step->word[0], "seed") && fstatat(parent, name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0) {
+    close(parent);
+    return;
+  }
   unlinkat(parent, name, 0);
   if (is_link) {
     MUST(symlinkat(step->word[2], parent, name), "link %s", target);
@@ -151,7 +155,7 @@ void build_tree(void) {
   EACH_STEP(step, NULL) {
     char **word = step->word;
     if (!strcmp(word[0], "directory")) close(open_target(word[1], true));
-    else if (!strcmp(word[0], "file")) create_step(step, false);
+    else if (!strcmp(word[0], "file") || !strcmp(word[0], "seed")) create_step(step, false);
     else if (!strcmp(word[0], "link")) create_step(step, true);
     else if (!strcmp(word[0], "bind")) bind_step(word);
     else if (!strcmp(word[0], "overlay")) overlay_step(step);

@@ -123,7 +123,7 @@ function addSetUp(root: Command): void {
   root
     .command("init")
     .description("write a policy for this project")
-    .option("--job <kind>", "offline, packages, coding or evaluation")
+    .option("--job <kind>", "code, data or evaluation")
     .option("--author <who>", "who wrote the code: me, model or others")
     .option("--unvetted", "it installs packages that nobody has vetted")
     .option("--no-unvetted", "it does not")
@@ -144,7 +144,7 @@ function addSetUp(root: Command): void {
   root
     .command("revoke")
     .description("cut off an agent's live and future runs")
-    .option("--agent <name>", "the agent")
+    .option("--agent <name>", "the agent; without it, list those that are revoked")
     .option("--tenant <name>", "only this tenant's agent of that name")
     .option("--undo", "let it run again")
     .option(...JSON_FLAG)

@@ -1,3 +1,4 @@
+import type { RunEvent } from "../evidence/events.ts";
 import { logPath } from "../evidence/head.ts";
 import { readEvents } from "../evidence/read.ts";
 import { formatDuration } from "../policy/units.ts";
@@ -8,19 +9,26 @@ import { printLines, table, toJson } from "./output.ts";
 
 const WIDEST_COMMAND = 50;
 
-type Listed = Omit<RunInfo, "pid"> & { status: "live" | "unapplied" | "ended" };
+type Listed = Omit<RunInfo, "pid"> & { status: "live" | "unapplied" | "ended"; command?: string[] };
+
+/** A run's start, and its first program. A damaged log is for `log verify` to report, and must not hide other runs. */
+function opening(id: string): { start?: RunEvent; command?: string[] } {
+  let start: RunEvent | undefined;
+  try {
+    for (const event of readEvents(logPath(id))) {
+      start ??= event;
+      if (event.type === "exec") return { start, command: event.argv as string[] };
+    }
+  } catch {}
+  return { start };
+}
 
 function describeEnded(id: string): Listed[] {
-  try {
-    for (const start of readEvents(logPath(id))) {
-      const { isolation, tenant, agent, task, workspace, command } = start as unknown as RunInfo;
-      const status = Workspace.exists(workspaceOf(runDirectory(id))) ? "unapplied" : "ended";
-      return [{ id, started: start.time, isolation, tenant, agent, task, workspace, command, status }];
-    }
-  } catch {
-    // A damaged log is for `log verify` to report, and must not hide the other runs.
-  }
-  return [];
+  const { start, command } = opening(id);
+  if (!start) return [];
+  const { isolation, tenant, agent, task, workspace } = start as unknown as RunInfo;
+  const status = Workspace.exists(workspaceOf(runDirectory(id))) ? "unapplied" : "ended";
+  return [{ id, started: start.time, isolation, tenant, agent, task, workspace, command, status }];
 }
 
 function row({ id, status, started, isolation, agent, workspace, command = [] }: Listed): string[] {
@@ -30,7 +38,7 @@ function row({ id, status, started, isolation, agent, workspace, command = [] }:
 }
 
 export async function ps({ all, json }: { all?: boolean; json?: boolean }): Promise<void> {
-  const live = liveRuns().map((run): Listed => ({ ...run, status: "live" }));
+  const live = liveRuns().map((run): Listed => ({ ...run, status: "live", command: opening(run.id).command }));
   const ended = all
     ? runIds()
         .filter((id) => !live.some((run) => run.id === id))

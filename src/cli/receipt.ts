@@ -41,6 +41,7 @@ export function formatReceipt(receipt: Receipt, { applies }: { applies?: boolean
     ended: detail?.split("\n").map((line) => line.trim()) ?? [],
     reached: reached.length > 0 ? [some(reached)] : [],
     refused: refusals(receipt),
+    failed: receipt.unreachable.slice(0, MOST_SHOWN).map(({ target, reason }) => `${target}: ${reason}`),
     hidden: hidden.length > 0 ? [some(hidden)] : [],
     limits: watched.length > 0 ? [`${watched.join(" and ")} held by a watchdog, as no cgroup is writable`] : [],
     note: warnings.flatMap((warning) => warning.split("\n").map((line) => line.trim())),

@@ -61,6 +61,13 @@ export class EventLog {
     return this.#head.seq;
   };
 
+  /** For what has happened already, and so cannot be stopped. It never throws: the listener hears of a failure. */
+  readonly note = (event: EventInput): void => {
+    try {
+      this.record(event);
+    } catch {}
+  };
+
   /** Writes the last event. A log that has failed keeps its open head, and verifies as a crash. */
   close(last: EventInput): void {
     try {

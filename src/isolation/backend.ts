@@ -24,6 +24,8 @@ export interface View {
   toolchains: string[];
   /** By absolute path below /etc, or `~/` for the home. */
   files: Record<string, string | Uint8Array>;
+  /** Like `files`, but one that a persistent home has already is left as it is. */
+  seeds: Record<string, string>;
   /** Host paths that must not show through a system directory or a toolchain. */
   hidden: string[];
 }

@@ -178,10 +178,11 @@ class Tree {
   }
 
   #placeFiles(): void {
-    const { home, files } = this.#spec;
-    for (const [name, content] of Object.entries({ ...madeUpFiles(home.path), ...files })) {
-      if (name.startsWith("~/")) this.#place(join(home.path, name.slice(2)), "file", content, "600");
-      else this.#place(name, "file", content, "644");
+    const { home, files, seeds } = this.#spec;
+    for (const [name, content] of Object.entries({ ...madeUpFiles(home.path), ...seeds, ...files })) {
+      const verb = name in seeds && !(name in files) ? "seed" : "file";
+      if (name.startsWith("~/")) this.#place(join(home.path, name.slice(2)), verb, content, "600");
+      else this.#place(name, verb, content, "644");
     }
     this.#place("/etc/mtab", "link", "/proc/mounts");
   }

@@ -6,7 +6,7 @@ import { CofferdamError, messageOf } from "../errors.ts";
 import { BACKENDS, type Enforcers, GUEST_HELPER } from "../isolation/index.ts";
 import { stateDirectory } from "../paths.ts";
 import type { Isolation } from "../policy/types.ts";
-import { removeTree } from "../state/workspace/helper.ts";
+import { removeTree } from "../state/workspace/index.ts";
 import { Sandbox } from "./sandbox.ts";
 
 export interface TierReport {

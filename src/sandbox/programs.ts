@@ -2,13 +2,8 @@ import { resolve } from "node:path";
 import { CofferdamError } from "../errors.ts";
 import type { EventLog } from "../evidence/log.ts";
 import { Frame, type FrameSink } from "../isolation/frames.ts";
-import {
-  createProcess,
-  GUEST_HELPER,
-  type Machine,
-  type SandboxProcess,
-  type SpawnRequest,
-} from "../isolation/index.ts";
+import { createProcess, GUEST_HELPER, type SandboxProcess } from "../isolation/index.ts";
+import type { Assembly } from "./layers.ts";
 import type { SpawnOptions } from "./types.ts";
 
 const MOST_LOGGED = { words: 256, characters: 2048 };
@@ -25,22 +20,15 @@ export function abridge(words: readonly string[]): string[] {
 export class Programs {
   /** Undefined until the first program has exited. */
   firstExitCode: number | undefined;
-  readonly #channel: Machine["channel"];
+  readonly #assembly: Assembly;
   readonly #log: EventLog;
-  readonly #defaults: Pick<SpawnRequest, "cwd" | "env">;
   readonly #requireLive: () => void;
   readonly #running = new Set<number>();
   #first: number | undefined;
 
-  constructor(
-    channel: Machine["channel"],
-    log: EventLog,
-    defaults: Pick<SpawnRequest, "cwd" | "env">,
-    requireLive: () => void,
-  ) {
-    this.#channel = channel;
+  constructor(assembly: Assembly, log: EventLog, requireLive: () => void) {
+    this.#assembly = assembly;
     this.#log = log;
-    this.#defaults = defaults;
     this.#requireLive = requireLive;
   }
 
@@ -51,10 +39,12 @@ export class Programs {
         fix: 'For a shell line: ["sh", "-c", LINE]',
       });
     }
+    const { machine, workspace, refuseSecrets } = this.#assembly;
     const { terminal } = options;
-    const cwd = resolve(this.#defaults.cwd, options.cwd ?? ".");
-    const env = { ...(terminal && { TERM: "xterm-256color" }), ...this.#defaults.env, PWD: cwd, ...options.env };
-    const start = this.#channel.prepare({ argv, cwd, env, terminal });
+    const cwd = resolve(workspace.path, options.cwd ?? ".");
+    const env = { ...(terminal && { TERM: "xterm-256color" }), ...this.#assembly.env, PWD: cwd, ...options.env };
+    const start = machine.channel.prepare({ argv, cwd, env, terminal });
+    refuseSecrets([cwd, ...argv, ...Object.values(options.env ?? {})]);
     const seq = this.#log.record({ type: "exec", parent: 1, argv: abridge(argv), cwd, terminal: terminal && true });
     this.#first ??= seq;
     this.#running.add(seq);
@@ -68,7 +58,8 @@ export class Programs {
   /** Runs our own helper inside, as the workload. */
   helper(args: string[]): SandboxProcess {
     this.#requireLive();
-    return createProcess(this.#channel.prepare({ argv: [GUEST_HELPER, ...args], cwd: this.#defaults.cwd, env: {} }));
+    const { machine, workspace } = this.#assembly;
+    return createProcess(machine.channel.prepare({ argv: [GUEST_HELPER, ...args], cwd: workspace.path, env: {} }));
   }
 
   /** A connection does not say which program made it, so it is put down to one only while no other runs. */
@@ -81,10 +72,6 @@ export class Programs {
     this.#running.delete(seq);
     this.#attribute();
     if (seq === this.#first) this.firstExitCode = exitCode;
-    try {
-      this.#log.record({ type: "exit", parent: seq, exitCode });
-    } catch {
-      // A log that fails ends the run by itself.
-    }
+    this.#log.note({ type: "exit", parent: seq, exitCode });
   }
 }

@@ -4,8 +4,7 @@ import { join } from "node:path";
 import { reclaimCredentials } from "../credentials/index.ts";
 import { errnoOf, messageOf } from "../errors.ts";
 import { removeCgroups } from "../state/limits/cgroups.ts";
-import { removeTree } from "../state/workspace/helper.ts";
-import { recoverApplies, Workspace } from "../state/workspace/index.ts";
+import { recoverApplies, removeTree, Workspace } from "../state/workspace/index.ts";
 import { isAlive, ownName } from "./owner.ts";
 import {
   type Claim,

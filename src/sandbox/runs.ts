@@ -30,7 +30,6 @@ export interface RunInfo {
   agent: string;
   task?: string;
   workspace: string;
-  command?: string[];
 }
 
 /** What is needed to clean up after a supervisor that died. */

@@ -7,7 +7,7 @@ import type { Change } from "../state/workspace/index.ts";
 export interface SandboxOptions {
   /** An ended run whose unapplied work this one takes over: its id, a prefix of that, or `last`. */
   continue?: string;
-  /** What will be run. `ps` lists it, and a program that lies outside the system's directories is made visible. */
+  /** What will be run. A program that lies outside the system's directories is made visible. */
   command?: string[];
   /** A person is at it, so there is no timeout unless the policy sets one. */
   interactive?: boolean;
@@ -57,6 +57,8 @@ export interface Receipt {
   /** Each as `host:port`. */
   reached: string[];
   refused: Refused[];
+  /** What was allowed, but could not be reached. */
+  unreachable: { target: string; reason: string }[];
   /** Likely secrets that the sandbox did not see. */
   hidden: string[];
   /** What has not been applied. */

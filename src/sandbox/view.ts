@@ -70,6 +70,7 @@ export async function composeView(sources: ViewSources) {
     // A mount hides its secrets, so nothing may be laid over it.
     toolchains: toolchains.paths.filter((path) => !mounts.some(({ target }) => isWithin(path, target))),
     files: { ...workspace.setup.files, ...gateway.files, ...credentials.files },
+    seeds: policy.seeds,
     hidden: [...secrets, stateDirectory()],
   };
   const env = {

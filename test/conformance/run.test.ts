@@ -90,11 +90,11 @@ describe.each(TIERS)("on %s", (tier) => {
   });
 
   test("--env passes what it names, and a program outside the system's directories is shown alone", async () => {
-    const bin = directory({ agent: '#!/bin/sh\necho "$A $B ${C-unset}"; ls "${0%/*}"', neighbour: "" });
+    const bin = directory({ agent: '#!/bin/sh\necho "$A $B [$C]"; ls "$(dirname $0)"', neighbour: "" });
     chmodSync(join(bin, "agent"), 0o755);
     const env = { B: "host", C: "host", PATH: `${bin}:${process.env.PATH}` };
     expect(await run(["agent"], { env }, ["--env", "A=given", "--env", "B"])).toMatchObject({
-      stdout: "given host unset\nagent\n",
+      stdout: "given host []\nagent\n",
     });
   });
 });
@@ -128,6 +128,19 @@ describe("G1: it never runs under less than was asked", () => {
     expect(existsSync(join(cwd, "bin/runsc.ran"))).toBe(false);
     await cli(["run", "true"], { cwd: directory(), env });
     expect(existsSync(join(cwd, "bin/runsc.ran")), "the control").toBe(true);
+  });
+
+  test("a bound secret that the host's shell has put into the command, which then reaches no log", async () => {
+    const secret = "made-up-secret-0123456789";
+    const policy = join(
+      directory({ "p.yaml": 'credentials: { KEY: { from: "env:KEY", hosts: [api.example.test] } }' }),
+      "p.yaml",
+    );
+    const env = { KEY: secret, COFFERDAM_HOME: directory() };
+    await refused(["--policy", policy, "--env", `OTHER=x${secret}`], /real value of KEY/, { env });
+    const result = await cli(["run", "--policy", policy, "--", "echo", secret], { cwd: directory(), env });
+    expect(result).toMatchObject({ exitCode: 125, stdout: "" });
+    expect((await start(["grep", "-rl", secret, env.COFFERDAM_HOME]).done).stdout).toBe("");
   });
 
   test("a tier below the floor", () => refused(["--isolation", "container"], /generated/));

@@ -1,0 +1,124 @@
+/** The only place where the four layers are wired together. */
+import { mkdirSync } from "node:fs";
+import { Broker } from "../credentials/index.ts";
+import { Gateway } from "../egress/index.ts";
+import { CofferdamError } from "../errors.ts";
+import type { EventInput, Recorder } from "../evidence/events.ts";
+import type { Backend, Machine, MachineEvents } from "../isolation/index.ts";
+import type { Policy } from "../policy/types.ts";
+import { removeCgroups, type SandboxCgroups } from "../state/limits/cgroups.ts";
+import { removeTree, Workspace, type WorkspaceSummary } from "../state/workspace/index.ts";
+import { Network } from "./network.ts";
+import { attemptAll } from "./reclaim.ts";
+import { runDirectory, scratchOf, workspaceOf } from "./runs.ts";
+import { composeView } from "./view.ts";
+
+export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation"> {
+  id: string;
+  policy: Policy;
+  backend: Backend;
+  cgroups: SandboxCgroups;
+  command?: string[];
+  /** The workspace state of the run that this one continues. */
+  from?: string;
+  record: Recorder;
+  /** Records what has happened already, and so never throws. */
+  note(event: EventInput): void;
+  revoked(): void;
+}
+
+/** The layers, once all are in place. */
+export interface Assembly {
+  gateway: Gateway;
+  workspace: Workspace;
+  machine: Machine;
+  env: Record<string, string>;
+  hidden: string[];
+  /** Throws if one of the texts holds a real credential. */
+  refuseSecrets(texts: readonly string[]): void;
+}
+
+function secretGuard(broker: Broker): Assembly["refuseSecrets"] {
+  return (texts) => {
+    const name = broker.findIn(texts.join("\0"));
+    if (name === undefined) return;
+    throw new CofferdamError("credential", `the command or its environment holds the real value of ${name}`, {
+      fix: `Let the sandbox expand its placeholder, in single quotes: sh -c '... $${name} ...'`,
+    });
+  };
+}
+
+/** It keeps each part as soon as that exists, so that a start that fails halfway is taken down like any other run. */
+export class Layers {
+  readonly #options: LayerOptions;
+  readonly #directory: string;
+  #broker: Broker | undefined;
+  #network: Network | undefined;
+  #workspace: Workspace | undefined;
+  #machine: Machine | undefined;
+
+  constructor(options: LayerOptions) {
+    this.#options = options;
+    this.#directory = runDirectory(options.id);
+  }
+
+  async assemble(): Promise<Assembly> {
+    const { id, policy, backend, cgroups, command = [], from, record, note, revoked, limit, violation } = this.#options;
+    const { tenant, agent, task } = policy;
+    const broker = await Broker.create({
+      policy: policy.credentials,
+      identity: { run: id, tenant, agent, task },
+      runDirectory: this.#directory,
+      record,
+      onRevoked: revoked,
+    });
+    this.#broker = broker;
+    const refuseSecrets = secretGuard(broker);
+    refuseSecrets([...command, ...Object.values(policy.env)]);
+
+    const gateway = await Gateway.create({ policy: policy.egress, runId: id, record, credentials: broker });
+    this.#network = new Network(gateway, note);
+
+    const secrets = [...broker.hostPaths, ...gateway.hostPaths];
+    const workspace = await Workspace.create({
+      ...policy.workspace,
+      hide: secrets,
+      protect: policy.source ? [policy.source] : [],
+      directory: workspaceOf(this.#directory),
+      from,
+      enclosingRepository: policy.workspace.path === process.cwd(),
+    });
+    this.#workspace = workspace;
+
+    const scratch = scratchOf(this.#directory);
+    mkdirSync(scratch, 0o700);
+    const sources = { id, policy, workspace, scratch, secrets, gateway: gateway.setup, credentials: broker.setup };
+    const { view, env, hidden } = await composeView({ ...sources, command: command[0] });
+    const on = { ...this.#network, limit, violation };
+    this.#machine = await backend.start({ ...view, scratch, limits: policy.limits, cgroups, on });
+    await workspace.watch();
+    return { gateway, workspace, machine: this.#machine, env, hidden, refuseSecrets };
+  }
+
+  /** Egress and credentials are cut at once. `stopped` is called when nothing runs inside any more. */
+  async dismantle(stopped: () => void): Promise<WorkspaceSummary & { problems: string[] }> {
+    const machine = this.#machine;
+    let summary: WorkspaceSummary | undefined;
+    machine?.stop();
+    const problems = await attemptAll([
+      () => this.#broker?.close(),
+      () => this.#network?.close(),
+      async () => {
+        await machine?.stopped;
+        stopped();
+        await machine?.gone;
+        summary = await this.#workspace?.finish();
+      },
+      async () => {
+        await machine?.stopped;
+        await Promise.all([removeCgroups(this.#options.cgroups.directories), removeTree(scratchOf(this.#directory))]);
+      },
+    ]);
+    return { changes: [], ...summary, problems };
+  }
+}
