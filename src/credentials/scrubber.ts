@@ -7,6 +7,11 @@ import { echoesOf } from "./echoes.ts";
  * guesses echoed, watch which ones are delayed, and so learn the secret one character at a time.
  */
 const LEAD_BYTES = 3;
+/**
+ * Much ordinary text ends in a byte or two of some lead, and its server may be waiting for a reply to it. So those go
+ * out after this long, which tells no more than their delay would.
+ */
+const PATIENCE_MS = 100;
 const UNMISTAKABLE_LENGTH = 12;
 const TOKEN_BYTES = Buffer.from("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=_.~-");
 
@@ -76,8 +81,16 @@ function startOfDoubt(data: Buffer, { bytes, alphabet }: Needle): number {
 function scrubStream(current: () => Needle[]): Transform {
   let held: Buffer = Buffer.alloc(0);
   let heldBlanked = held;
-  return new Transform({
+  /** How much of `held` has gone out already. It is kept to recognise what follows. */
+  let sent = 0;
+  let timer: NodeJS.Timeout | undefined;
+  const release = () => {
+    if (heldBlanked.length > sent) stream.push(heldBlanked.subarray(sent));
+    sent = heldBlanked.length;
+  };
+  const stream = new Transform({
     transform(chunk: Buffer, _encoding, done) {
+      clearTimeout(timer);
       const needles = current();
       const data = held.length > 0 ? Buffer.concat([held, chunk]) : chunk;
       const output = blankAll(
@@ -86,13 +99,19 @@ function scrubStream(current: () => Needle[]): Transform {
         held.equals(heldBlanked) ? undefined : Buffer.concat([heldBlanked, chunk]),
       );
       const cut = needles.reduce((least, needle) => Math.min(least, startOfDoubt(data, needle)), data.length);
+      const ready = output.subarray(sent, cut);
       [held, heldBlanked] = [Buffer.from(data.subarray(cut)), Buffer.from(output.subarray(cut))];
-      done(null, cut > 0 ? output.subarray(0, cut) : undefined);
+      sent = Math.max(0, sent - cut);
+      if (held.length > sent && held.length < LEAD_BYTES) timer = setTimeout(release, PATIENCE_MS).unref();
+      done(null, ready.length > 0 ? ready : undefined);
     },
     flush(done) {
-      done(null, heldBlanked.length > 0 ? heldBlanked : undefined);
+      clearTimeout(timer);
+      release();
+      done();
     },
   });
+  return stream;
 }
 
 /** Covers values that are added later too, since a credential can be refreshed while a response streams. */

@@ -91,7 +91,8 @@ function readText(source: SecretSource): Promise<string> | string {
 
 /** A source's text, which may have several lines, without the white space around it. */
 export async function readSecret(source: SecretSource): Promise<string> {
-  const text = (await readText(source)).replaceAll("\r\n", "\n").trim();
+  const lines = (await readText(source)).trim().split(/\r\n?|\n/);
+  const text = lines.map((line) => line.trimEnd()).join("\n");
   const refuse = (problem: string, fix: string) =>
     new CofferdamError("credential", `${describeSource(source)} ${problem}`, { fix });
   if (text === "") throw refuse("is empty", "Put the secret there, or remove the credential from the policy");

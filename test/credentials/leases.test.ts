@@ -5,7 +5,8 @@ import { reclaimCredentials } from "../../src/credentials/index.ts";
 import { revokeAgent } from "../../src/credentials/revocations.ts";
 import { hostRequest } from "../../src/host-request.ts";
 import { startOAuth } from "../support/servers/oauth.ts";
-import { HOST, openBroker, textBelow, withKey } from "./open-broker.ts";
+import { textBelow } from "../support/text-below.ts";
+import { HOST, openBroker, withKey } from "./open-broker.ts";
 
 let oauth: Awaited<ReturnType<typeof startOAuth>>;
 beforeEach(async () => {

@@ -1,4 +1,3 @@
-import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, onTestFinished, vi } from "vitest";
 import { Broker } from "../../src/credentials/index.ts";
@@ -55,9 +54,3 @@ export async function openBroker(credentials = {}, identity = {}) {
 
 export const withKey = (fields = {}, identity = {}) =>
   openBroker({ KEY: { from: "env:TEST_KEY", hosts: [HOST], ...fields } }, identity);
-
-/** Every file below a directory, as one text. */
-export function textBelow(directory: string) {
-  const files = readdirSync(directory, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile());
-  return files.map((file) => readFileSync(join(file.parentPath, file.name), "latin1")).join("\n");
-}

@@ -1,7 +1,7 @@
 import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { createScrubber, Secrets } from "../../src/credentials/scrubber.ts";
 
 function scrubberOf(...values) {
@@ -92,6 +92,19 @@ test("what is held back does not tell a right guess from a wrong one", () => {
   const scrubber = scrubberOf("made-up-secret");
   expect(releasedAtOnce(scrubber, "> made-up-s")).toBe("> ");
   expect(releasedAtOnce(scrubber, "> made-up-x")).toBe("> ");
+});
+
+test("a server that pauses gets its last bytes through, and gives away at most two of a secret", () => {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => vi.useRealTimers());
+  const stream = scrubberOf("made-up-secret").stream();
+  const afterPause = (text) => {
+    stream.write(text);
+    vi.advanceTimersByTime(1000);
+    return String(stream.read() ?? "");
+  };
+  expect(["the sum", " of a comma", "? "].map(afterPause)).toEqual(["the sum", " of a comma", "? "]);
+  expect([..."made-up-secret\n"].map(afterPause).join("")).toBe("ma************\n");
 });
 
 test("a value that is added while a response streams is covered", async () => {

@@ -39,6 +39,7 @@ export async function startLoginProvider({ lifetime = 600 } = {}) {
     jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },
     findAccount: (_context, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
     rotateRefreshToken: true,
+    clockTolerance: 0,
     ttl: { AccessToken: lifetime, RefreshToken: 3600, Grant: 3600, IdToken: 3600 },
     features: { devInteractions: { enabled: false } },
   });

@@ -42,9 +42,9 @@ export function judgeSsh(name: string, credential: Credential, { user, command }
     };
   }
   const [, service, path] = GIT_COMMAND.exec(command) ?? [];
-  if (!path || /(?:^|\/)\.\.(?:\/|$)/.test(path))
+  const repository = repositoryOf(path ?? "");
+  if (!path || repository.split("/").includes(".."))
     return deny("runs only git's own commands, on plain paths", "ssh.commands");
-  const repository = repositoryOf(path);
   if (repositories && !repositories.some((pattern) => pathSurelyMatches(repositoryOf(pattern), repository))) {
     return deny(`is not bound to the repository ${repository}`, "ssh.repositories");
   }

@@ -4,7 +4,8 @@ import { decodeJwt, UnsecuredJWT } from "jose";
 import { afterAll, afterEach, expect, test, vi } from "vitest";
 import { CLIENT_SECRET, startLoginProvider } from "../../support/login-provider.ts";
 import { directoryWith } from "../../support/servers/program.ts";
-import { HOST, openBroker, textBelow, withKey } from "../open-broker.ts";
+import { textBelow } from "../../support/text-below.ts";
+import { HOST, openBroker, withKey } from "../open-broker.ts";
 
 const OTHER_SECRET = "another-secret-in-the-same-file";
 const provider = await startLoginProvider();

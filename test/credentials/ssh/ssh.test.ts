@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import fc from "fast-check";
@@ -70,7 +70,7 @@ test.each([
   ["ssh -F config -s git@host sftp </dev/null", "no subsystem"],
   ["ssh -F config git@host git-lfs-authenticate acme/app.git download", "Git LFS"],
   [`ssh -F config -W 127.0.0.1:${sshd.port} git@host`, "open failed"],
-  ["ssh -F config -N -o ExitOnForwardFailure=yes -R 127.0.0.1:0:127.0.0.1:1 git@host", "forwarding failed"],
+  [`ssh -F config -N -o ExitOnForwardFailure=yes -R 127.0.0.1:0:127.0.0.1:${sshd.port} git@host`, "forwarding failed"],
   ["git ls-remote deploy@host:acme/app.git", "logs in as git only"],
   ["git ls-remote git@host:acme/other.git", "not bound to the repository acme/other"],
   ["git ls-remote git@host:acme/app/../other.git", "on plain paths"],
@@ -147,6 +147,11 @@ test("a key with a passphrase opens with it", async () => {
   await expect(through(sshd.credential(wrong, { from }))).rejects.toThrow("does not open with that passphrase");
   const { shell } = await through(sshd.credential({ passphrase: "env:TEST_KEY" }, { from }));
   expect((await shell(LIST)).stdout).toContain("main");
+});
+
+test("a key that was pasted, with Windows line ends and trailing spaces, is read", async () => {
+  vi.stubEnv("TEST_KEY", readFileSync(sshd.key, "utf8").replaceAll("\n", " \r\n"));
+  expect((await (await through(sshd.credential({}, { from: "env:TEST_KEY" }))).shell(LIST)).stdout).toContain("main");
 });
 
 test("an agent's key is used", async () => {
