@@ -20,6 +20,12 @@ const INDEX = new RegExp(
 /** Where apt keeps each thing, by the names that `apt-config` has for them. */
 const PLACES = ["sourcelist/f", "sourceparts/d", "netrc/f", "netrcparts/d", "trusted/f", "trustedparts/d"];
 
+/** Each look-up of a service record would be a refused name, and apt's own directories are not writable inside. */
+const GUEST_SETTINGS = `Acquire::EnableSrvRecords "false";
+Dir::State "/var/tmp/apt/";
+Dir::Cache "/var/tmp/apt/";
+`;
+
 export const preset: Preset = {
   async resolve(override) {
     const [list = "", listParts = "", auth = "", authParts = "", keys = "", keyParts = ""] = await places();
@@ -56,8 +62,7 @@ export const preset: Preset = {
         fix: `Add one to ${list}, or give the registry rule a \`url\`.`,
       });
     }
-    // Each look-up of a service record would be a refused name.
-    files["/etc/apt/apt.conf.d/90cofferdam"] = 'Acquire::EnableSrvRecords "false";\n';
+    files["/etc/apt/apt.conf.d/90cofferdam"] = GUEST_SETTINGS;
     return { sources, setup: { env: {}, files }, hostPaths: authFiles };
   },
 };

@@ -1,6 +1,6 @@
 /** Lets a workload use a database lease whose password it never has: it logs in here, and we log in there. */
 import type { Duplex } from "node:stream";
-import { pipeline } from "node:stream/promises";
+import { finished } from "node:stream/promises";
 import { messageOf } from "../../../errors.ts";
 import { printable } from "../../../text.ts";
 import type { Connection } from "../types.ts";
@@ -29,7 +29,8 @@ export async function servePostgres(connection: Connection, account: Account): P
     const packet = await readStartup(client);
     if (packet.readInt32BE() === CANCEL_REQUEST && packet.length <= MAX_CANCEL) {
       const server = await reach();
-      await pipeline(server.end(frame("", packet)), client);
+      // The client takes the server's hanging up as its answer.
+      await finished(server.end(frame("", packet)).resume()).catch(() => {});
       return undefined;
     }
     if (packet.readInt16BE() !== 3) throw new Error("this is not a PostgreSQL login");
@@ -50,7 +51,9 @@ export async function servePostgres(connection: Connection, account: Account): P
   try {
     const server = await admit();
     clearTimeout(deadline);
-    if (server) await Promise.all([pipeline(client, server), pipeline(server, client)]).catch(() => {});
+    if (!server) return;
+    client.pipe(server).pipe(client);
+    await Promise.all([finished(client), finished(server, { writable: false })]).catch(() => {});
   } catch (error) {
     const reason = printable(messageOf(error));
     decided(reason);
