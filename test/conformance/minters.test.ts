@@ -156,6 +156,10 @@ describeWith(["vault", "minio"], "minted credentials", () => {
         presigned: "small",
         other: "AccessDenied",
       });
+      // Like SDKs for services other than S3, curl signs the body's hash without sending it.
+      const signed = '--aws-sigv4 aws:amz:us-east-1:s3 -u "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY"';
+      const object = `curl -sS --fail-with-body ${signed} https://${at("s3", minio)}/granted/by-curl`;
+      expect(await output(`${object} -X PUT -d hashed; ${object}`)).toBe("hashed");
       await output("env");
 
       const minted = [

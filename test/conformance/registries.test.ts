@@ -11,7 +11,8 @@ const manifest = { name: "job", version: "1.0.0" };
 function project(tier, files = {}, { rule = {}, npmrc = verdaccio.npmrc } = {}) {
   asUser({ ".npmrc": npmrc });
   const path = directory({ "package.json": JSON.stringify(manifest), ...files });
-  return sandbox(tier, { workspace: { path }, egress: { allow: [{ registry: "npm", ...rule }], proxy: false } });
+  const egress = { allow: [{ registry: "npm", ...rule }], pin: { "npm.example.test": "127.0.0.1" }, proxy: false };
+  return sandbox(tier, { workspace: { path }, egress });
 }
 const requestsOf = async (box) => (await box.events()).filter(({ registry }) => registry === "npm");
 
@@ -56,24 +57,27 @@ test("packages are allowed and denied by name", async () => {
   expect(tarball.stdout).toContain("@acme/banned is denied");
 });
 
+/** The address that npm has built in. */
+async function publicRegistry() {
+  asUser();
+  return (await run("npm", ["config", "get", "registry"], { cwd: directory() })).stdout.trim();
+}
+const byName = verdaccio.npmrc.replaceAll("127.0.0.1", "npm.example.test");
+
 test.for([
-  ["a loopback registry", () => verdaccio.url],
-  ["a mirror", () => "https://mirror.example.test/"],
-  ["no address", () => undefined],
-])("a lockfile made elsewhere, with %s, installs and stays as it is", async ([, origin]) => {
+  ["this loopback registry", () => verdaccio.url, verdaccio.npmrc],
+  ["no registry", () => undefined, verdaccio.npmrc],
+  ["the public registry", publicRegistry, byName],
+  ["another mirror", () => "https://mirror.example.test/", `${byName}replace-registry-host=always`],
+])("a lockfile that names %s installs from the user's, and stays as it is", async ([, origin, npmrc]) => {
   const dependencies = { left: "1.2.3" };
-  const left = {
-    version: "1.2.3",
-    resolved: origin()?.concat("left/-/left-1.2.3.tgz"),
-    integrity: verdaccio.integrity.left,
-  };
+  const resolved = (await origin())?.concat("left/-/left-1.2.3.tgz");
+  const left = { version: "1.2.3", resolved, integrity: verdaccio.integrity.left };
   const packages = { "": { ...manifest, dependencies }, "node_modules/left": left };
   const lockfile = JSON.stringify({ ...manifest, lockfileVersion: 3, packages });
-  const box = await project("container", {
-    "package.json": JSON.stringify({ ...manifest, dependencies }),
-    "package-lock.json": lockfile,
-  });
-  const result = await box.sh(`npm ci --silent && node -p 'require("left")' && cat package-lock.json`);
+  const files = { "package.json": JSON.stringify({ ...manifest, dependencies }), "package-lock.json": lockfile };
+  const box = await project("container", files, { npmrc });
+  const result = await box.sh(`npm ci >&2 && node -p 'require("left")' && cat package-lock.json`);
   expect(result.stdout, result.stderr).toBe(`this is left\n${lockfile}`);
 });
 

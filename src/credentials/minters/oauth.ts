@@ -33,7 +33,8 @@ export function createMinter(mint: Settings, context: MintContext): Minter {
       const reply = await client.post(client.metadata.token_endpoint, grant);
       const token = reply.json(tokenSchema, "Check the client's id and secret, and the grants and scopes it may use.");
       const secrets = [token.access_token, ...(token.refresh_token ? [token.refresh_token] : [])];
-      const expiresAt = asked + (token.expires_in ?? ASSUMED_SECONDS) * 1000;
+      // Servers count from the last whole second.
+      const expiresAt = asked + ((token.expires_in ?? ASSUMED_SECONDS) - 1) * 1000;
       const lease: Lease = { secret: token.access_token, secrets, expiresAt };
 
       if (client.metadata.revocation_endpoint) {

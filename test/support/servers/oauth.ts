@@ -6,7 +6,7 @@ const EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange";
 
 /**
  * oidc-provider as `oauth.example.test`, with an API at `/api` that gives a live token's scope and refuses any other.
- * Tokens of the client `brief` last two seconds. It exchanges the subject tokens that `accepts` passes.
+ * Tokens of the client `brief` last four seconds. It exchanges the subject tokens that `accepts` passes.
  */
 export async function startOAuth({ revocation = true, accepts = async (_token, _type) => false } = {}) {
   const key = `made up: +&% ${randomUUID()}`;
@@ -33,7 +33,7 @@ export async function startOAuth({ revocation = true, accepts = async (_token, _
     clients: [client("agent"), client("brief"), client("by-form", "client_secret_post")],
     scopes: ["read", "write", "admin"],
     jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },
-    ttl: { ClientCredentials: (_context, _token, { clientId }) => (clientId === "brief" ? 2 : 600) },
+    ttl: { ClientCredentials: (_context, _token, { clientId }) => (clientId === "brief" ? 4 : 600) },
     features: {
       clientCredentials: { enabled: true },
       devInteractions: { enabled: false },

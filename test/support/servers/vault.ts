@@ -54,7 +54,7 @@ export async function startVault() {
   const create = `create role "{{name}}" login password '{{password}}' in role readers;`;
   const role = { db_name: "main", creation_statements: create, default_ttl: "1h" };
   await call("database/roles/reader", role);
-  await call("database/roles/brief", { ...role, default_ttl: "3s", max_ttl: "6s" });
+  await call("database/roles/brief", { ...role, default_ttl: "4s", max_ttl: "8s" });
   await call("database/roles/md5", { ...role, creation_statements: `set local password_encryption = md5; ${create}` });
   await call("sys/policy/greeted", { policy: 'path "secret/data/greeting" { capabilities = ["read"] }' });
   await call("auth/token/roles/agent", { allowed_policies: "greeted", token_explicit_max_ttl: "1h" });
