@@ -8,11 +8,13 @@ import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import tls from "node:tls";
 import dnsPacket from "dns-packet";
-import { onTestFinished } from "vitest";
+import { onTestFinished, vi } from "vitest";
 import { createScrubber, Secrets } from "../../src/credentials/scrubber.ts";
 import { Gateway } from "../../src/egress/index.ts";
 import { egressSchema } from "../../src/policy/egress/index.ts";
 import { listen, startUpstream, type UpstreamOptions } from "../support/upstream.ts";
+
+export const eventually = (check) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
 
 export function query(name, type = "A") {
   return dnsPacket.encode({ id: 7, flags: dnsPacket.RECURSION_DESIRED, questions: [{ name, type }] });

@@ -4,7 +4,7 @@ import type { ServerResponse } from "node:http";
 import { Transform } from "node:stream";
 import { text } from "node:stream/consumers";
 import { describe, expect, test, vi } from "vitest";
-import { fileWith, received, startGateway, tcpServer, upstream } from "./gateway.ts";
+import { eventually, fileWith, received, startGateway, tcpServer, upstream } from "./gateway.ts";
 
 const PAIRS = [
   ["--http1.1", "http"],
@@ -243,7 +243,7 @@ describe("framing", () => {
     const box = await startGateway(api.egress);
     const request = (await box.open(api.url, { method: "POST" })).on("error", () => {});
     request.write("part");
-    await vi.waitFor(() => expect(api.requests).toHaveLength(1));
+    await eventually(() => expect(api.requests).toHaveLength(1));
     request.destroy();
     expect(await outcome.result).toBe("cut");
   });
@@ -280,6 +280,36 @@ describe("streaming", () => {
     expect(response).toMatchObject({ status: 418, statusMessage: "Short and stout", trailers: { "x-sum": "5" } });
     expect(response.headers["set-cookie"]).toEqual(["a=1", "b=2"]);
     expect(response.headers).not.toHaveProperty("alt-svc");
+  });
+
+  test.each([
+    ["with its head", "Content-Length: 2\r\n"],
+    ["until the connection closes", ""],
+  ])("a body that comes %s passes, and so do header bytes past ASCII", async (_, framing) => {
+    const field = Buffer.from("Content-Disposition: 名à\r\n").toString("latin1");
+    const api = await tcpServer((socket) =>
+      socket.once("data", () => socket.end(`HTTP/1.1 200 OK\r\n${framing}${field}\r\nok`, "latin1")),
+    );
+    for (const secret of [undefined, "made-up-secret-0123"]) {
+      const box = await startGateway({ ...api.egress, allow: [api.authority] }, { secret });
+      expect((await box.curl(`http://${api.authority}/`, "-i")).stdout).toMatch(/Content-Disposition: 名à\r.*\nok$/s);
+    }
+  });
+
+  test("bytes past a response's end never answer the next request", async () => {
+    const response = (body) => `HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\n${body}`;
+    const api = await tcpServer((socket) => socket.once("data", () => socket.write(response("one") + response("two"))));
+    const box = await startGateway({ ...api.egress, allow: [api.authority] });
+    for (const _ of [1, 2]) expect((await box.request(`http://${api.authority}/`)).text).toBe("one");
+  });
+
+  test("a server's early answer to an upload reaches the client", async () => {
+    const api = await upstream({ handler: (_, response) => response.writeHead(413).end("too large") });
+    const response = await (await startGateway(api.egress)).request(api.url, {
+      method: "PUT",
+      body: Buffer.alloc(8 << 20),
+    });
+    expect(response).toMatchObject({ status: 413, text: "too large" });
   });
 
   test("a GET that meets a kept connection as it closes is sent again; a POST is not", async () => {
@@ -322,6 +352,18 @@ describe("the credential broker", () => {
     await box.request(api.url, { method: "POST", body: "text" });
     expect((await box.request(api.url, { method: "POST", body: Buffer.alloc(17 << 20) })).status).toBe(413);
     expect(api.requests).toMatchObject([{ body: "text", headers: { "x-size": "4" } }]);
+  });
+
+  test.each([
+    ["break a header's line", ({ headers }) => ({ headers: { ...headers, key: "a\r\nx-more: 1" } })],
+    [
+      "lengthen a body",
+      ({ headers }) => ({ headers, body: new Transform({ transform: (it, _, done) => done(null, `${it}!`) }) }),
+    ],
+  ])("cannot %s", async (_, attach) => {
+    const { api, box } = await withBroker(async (request) => attach(request));
+    expect((await box.request(api.url, { method: "PUT", body: "text" })).status).toBe(502);
+    expect(api.requests.map(({ body }) => body).join("")).toBe("");
   });
 
   test("may refuse", async () => {

@@ -2,9 +2,9 @@ import { once } from "node:events";
 import http2 from "node:http2";
 import { text } from "node:stream/consumers";
 import * as grpc from "@grpc/grpc-js";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { listen, makeCertificates } from "../support/upstream.ts";
-import { fileWith, startGateway, upstream } from "./gateway.ts";
+import { eventually, fileWith, startGateway, upstream } from "./gateway.ts";
 
 async function session(box, url) {
   const socket = await box.connect(url, { ALPNProtocols: ["h2"] });
@@ -68,9 +68,9 @@ describe.each(["TLS", "plain text"])("gRPC over %s", (transport) => {
     expect(await call("drop", "")).toMatchObject({ code: 7, details: expect.stringContaining("/t.T/Drop") });
   });
 
-  test("a stream flows both ways at once", async () => {
-    const chat = (await start()).client.chat();
-    for (const line of ["one", "two"]) {
+  test("a stream flows both ways at once, also where a message ends as a secret begins", async () => {
+    const chat = (await start({ secret: "made-up-secret-0123" })).client.chat();
+    for (const line of ["one", "two made-up"]) {
       chat.write(line);
       expect(await once(chat, "data")).toEqual([`re: ${line}`]);
     }
@@ -131,10 +131,10 @@ test.each([
   const cancel = new AbortController();
   const stream = client.request({ ":method": "POST" }, { signal: cancel.signal }).on("error", () => {});
   stream.write("part");
-  await vi.waitFor(() => expect(api.requests).toHaveLength(1));
+  await eventually(() => expect(api.requests).toHaveLength(1));
   if (what === "stream") cancel.abort();
   else socket.destroy();
-  await vi.waitFor(() => expect(outcomes[0]).toBe("cut"));
+  await eventually(() => expect(outcomes[0]).toBe("cut"));
 });
 
 test("a response whose connection is lost is an error to the client", async () => {
@@ -156,3 +156,16 @@ test("a server that retires its session is dialled again", async () => {
   for (let count = 0; count < 5; count++) expect(await text(client.request())).toBe("ok");
   expect(listener.connections()).toBeGreaterThan(1);
 });
+
+test.each(["https", "h2"])(
+  "curl makes over a thousand requests on one connection to an %s server",
+  async (protocol) => {
+    const api = await upstream({ protocol, handler: (_, res) => res.writeHead(200, { "content-length": 1 }).end("x") });
+    const box = await startGateway(api.egress, { secret: "made-up-secret-0123" });
+    expect(await box.curl(`${api.url}/?[1-1400]`, "--http2")).toEqual({
+      code: 0,
+      stdout: "x".repeat(1400),
+      stderr: "",
+    });
+  },
+);

@@ -3,11 +3,10 @@ import http2 from "node:http2";
 import net from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
-import { describe, expect, test, vi } from "vitest";
-import { received, startGateway, tcpServer, upstream } from "./gateway.ts";
+import { describe, expect, test } from "vitest";
+import { eventually, received, startGateway, tcpServer, upstream } from "./gateway.ts";
 
 const [SEED, RUNS] = [1, 1000];
-const PATIENT = { timeout: 10_000 };
 
 describe("budgets", () => {
   test("requests and tunnels count, and refusals do not", async () => {
@@ -55,7 +54,7 @@ describe("budgets", () => {
     );
     const box = await startGateway({ ...server.egress, budget: { sent: "200KiB" } });
     await box.raw(`http://${server.authority}`, "x".repeat(1 << 20));
-    await vi.waitFor(() => expect(server.open()).toBe(0));
+    await eventually(() => expect(server.open()).toBe(0));
     expect(size).toBeLessThanOrEqual(200 * 1024);
     expect(box.refusals()).toMatchObject([{ reason: expect.stringContaining("budget of 200KiB sent") }]);
   });
@@ -79,7 +78,7 @@ describe("caps", () => {
     expect(full.refusals()).toMatchObject([{ reason: "the run has 3 connections open" }]);
     expect((await other.request(api.url)).text).toBe("ok");
     held[0].destroy();
-    await vi.waitFor(async () => expect((await full.request(api.url)).text).toBe("ok"));
+    await eventually(async () => expect((await full.request(api.url)).text).toBe("ok"));
   });
 
   test("on requests in flight, which a client that leaves gives back", async () => {
@@ -87,10 +86,10 @@ describe("caps", () => {
     const box = await startGateway(api.egress, { caps: { requestsInFlight: 4 } });
     const socket = await box.connect(api.url);
     socket.write(`GET /wait HTTP/1.1\r\nHost: ${api.authority}\r\n\r\n`.repeat(10));
-    await vi.waitFor(() => expect(api.requests).toHaveLength(4));
+    await eventually(() => expect(api.requests).toHaveLength(4));
     expect((await box.request(api.url)).status).toBe(429);
     socket.destroy();
-    await vi.waitFor(() => expect(api.open()).toBe(0));
+    await eventually(() => expect(api.open()).toBe(0));
     const responses = await Promise.all([1, 2, 3, 4].map(() => box.request(api.url)));
     expect(responses.map(({ text }) => text)).toEqual(["ok", "ok", "ok", "ok"]);
   });
@@ -99,7 +98,8 @@ describe("caps", () => {
     const api = await upstream({ handler: (request, response) => request.url === "/" && response.end("ok") });
     const server = await tcpServer((socket) => socket.resume());
     const egress = { allow: [api.authority, ...server.egress.allow], pin: { "*.example.test": "127.0.0.1" } };
-    const box = await startGateway({ ...api.egress, ...egress }, { caps: { idleTime: 700, unusedTime: 300 } });
+    const box = await startGateway({ ...api.egress, ...egress }, { caps: { idleTime: 2500, unusedTime: 1500 } });
+    expect((await box.request(api.url)).text).toBe("ok");
     const socket = await box.connect(api.url, { ALPNProtocols: ["h2"] });
     const session = http2.connect(api.url, { createConnection: () => socket }).on("error", () => {});
     const [head, kept, stalled] = await Promise.all([
@@ -110,7 +110,7 @@ describe("caps", () => {
       once(session, "close"),
     ]);
     expect([head, kept.slice(-2), stalled]).toEqual(["", "ok", ""]);
-    await vi.waitFor(() => expect(server.open()).toBe(0));
+    await eventually(() => expect(server.open()).toBe(0));
   });
 });
 
@@ -146,6 +146,8 @@ describe("back-pressure", () => {
             .request({ ":method": "PUT" })
         : await box.open(api.url, { method: "PUT" });
       request.on("error", () => {}).on("response", (response) => response.on?.("error", () => {}));
+      request.write("first");
+      await eventually(() => expect(poured).toHaveLength(1));
       expect(await pour(request)).toBeLessThan(TOTAL / 2);
       expect(await poured[0]).toBeLessThan(TOTAL / 2);
     },
@@ -155,6 +157,7 @@ describe("back-pressure", () => {
     const poured = [];
     const server = await tcpServer((socket) => poured.push(pour(socket)));
     const socket = await (await startGateway(server.egress)).connect(`http://${server.authority}`);
+    await eventually(() => expect(poured).toHaveLength(1));
     expect(await pour(socket)).toBeLessThan(TOTAL / 2);
     expect(await poured[0]).toBeLessThan(TOTAL / 2);
   });
@@ -165,10 +168,10 @@ test("closing cuts every connection, and nothing is served afterwards", async ()
   const box = await startGateway(api.egress);
   const port = await box.door(api.authority);
   const clients = ["--http1.1", "--http2"].map((version) => box.curl(api.url, version));
-  await vi.waitFor(() => expect(api.requests).toHaveLength(2), PATIENT);
+  await eventually(() => expect(api.requests).toHaveLength(2));
   await box.gateway.close();
   for (const { code } of await Promise.all(clients)) expect(code).not.toBe(0);
-  await vi.waitFor(() => expect(api.open()).toBe(0));
+  await eventually(() => expect(api.open()).toBe(0));
   expect(await received(net.connect(port, "127.0.0.1").on("error", () => {}))).toBe("");
 });
 
@@ -223,5 +226,5 @@ test("clients and servers that send damaged bytes, or leave at any point, harm n
     );
   }
   expect(server.connections()).toBeGreaterThan(20);
-  await vi.waitFor(async () => expect((await box.request(api.url)).text).toBe("ok"), PATIENT);
+  await eventually(async () => expect((await box.request(api.url)).text).toBe("ok"));
 });

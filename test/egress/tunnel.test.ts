@@ -2,8 +2,8 @@ import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, test, vi } from "vitest";
-import { received, startGateway, tcpServer, upstream } from "./gateway.ts";
+import { expect, test } from "vitest";
+import { eventually, received, startGateway, tcpServer, upstream } from "./gateway.ts";
 
 const digest = (bytes) => createHash("sha256").update(bytes).digest("hex");
 
@@ -49,7 +49,7 @@ test("a client that pins certificates is told of the rule that it needs, and the
   const api = await upstream();
   const box = await startGateway(api.egress);
   expect((await box.curl(api.url, "--cacert", api.caFile)).code).toBe(60);
-  await vi.waitFor(() => expect(box.refusals()).toMatchObject([{ rule: `tcp://${api.authority}` }]));
+  await eventually(() => expect(box.refusals()).toMatchObject([{ rule: `tcp://${api.authority}` }]));
   await box.gateway.allow(box.refusals()[0].rule);
   expect((await box.curl(api.url, "--cacert", api.caFile)).stdout).toBe("ok");
 });
@@ -62,7 +62,7 @@ test.each([
   ["a client that waits for a greeting", ""],
 ])("%s under a rule for HTTP is refused, naming the tcp:// rule", async (_, opening) => {
   const server = await tcpServer((socket) => socket.end("reached"));
-  const box = await startGateway({ ...server.egress, allow: [server.authority] }, { caps: { connectTime: 300 } });
+  const box = await startGateway({ ...server.egress, allow: [server.authority] }, { caps: { connectTime: 1500 } });
   const rule = `tcp://${server.authority}`;
   expect(await box.raw(`http://${server.authority}`, opening)).toContain(`cofferdam allow run1 ${rule}`);
   expect(box.egress()).toMatchObject([{ decision: "deny", rule }]);
@@ -74,7 +74,7 @@ test.each([
 test("a refused connection that says nothing is still logged", async () => {
   const box = await startGateway({});
   (await box.connect("http://denied.test:8080")).destroy();
-  await vi.waitFor(() => expect(box.egress()).toMatchObject([{ decision: "deny", target: "denied.test:8080" }]));
+  await eventually(() => expect(box.egress()).toMatchObject([{ decision: "deny", target: "denied.test:8080" }]));
 });
 
 test("a bare address is refused at once, also that of an allowed name", async () => {

@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { bypasses, proxyFor } from "../../src/egress/proxy.ts";
 import { listen } from "../support/upstream.ts";
-import { fileWith, run, startGateway, tcpServer, temporaryDirectory, upstream } from "./gateway.ts";
+import { eventually, fileWith, run, startGateway, tcpServer, temporaryDirectory, upstream } from "./gateway.ts";
 import { startTinyproxy } from "./tinyproxy.ts";
 
 afterEach(() => {
@@ -73,9 +73,9 @@ describe("addresses", () => {
 
   test("a server that never completes its handshake is given up on", async () => {
     const silent = await tcpServer((socket) => socket.resume().on("end", () => socket.end()));
-    const box = await startGateway({ ...silent.egress, allow: [silent.authority] }, { caps: { connectTime: 500 } });
-    expect((await box.request(`https://${silent.authority}`)).text).toContain("no answer within 0.5s");
-    await vi.waitFor(() => expect(silent.open()).toBe(0));
+    const box = await startGateway({ ...silent.egress, allow: [silent.authority] }, { caps: { connectTime: 2000 } });
+    expect((await box.request(`https://${silent.authority}`)).text).toContain("no answer within 2s");
+    await eventually(() => expect(silent.open()).toBe(0));
   });
 });
 
@@ -138,7 +138,7 @@ describe("a company proxy", () => {
     vi.stubEnv(protocol === "http" ? "http_proxy" : "HTTPS_PROXY", `user:made%2Dup@127.0.0.1:${proxy.port}`);
     const box = await startGateway({ ...api.egress, proxy: {} });
     expect((await box.curl(api.url)).stdout).toBe("ok");
-    await vi.waitFor(() => expect(proxy.log()).toContain(`CONNECT 127.0.0.1:${api.port}`));
+    await eventually(() => expect(proxy.log()).toContain(`CONNECT 127.0.0.1:${api.port}`));
     expect(api.requests[0].headers).not.toHaveProperty("proxy-authorization");
     expect(JSON.stringify([box.events, box.gateway.setup.env])).not.toMatch(/made.{1,3}up/);
   });
@@ -147,7 +147,7 @@ describe("a company proxy", () => {
     const [proxy, server] = [await setUp(), await tcpServer((socket) => socket.end("greeting"))];
     const box = await startGateway({ ...server.egress, proxy: { url: proxy.url } });
     expect(await box.raw(`http://${server.authority}`, "")).toBe("greeting");
-    await vi.waitFor(() => expect(proxy.log()).toContain(`CONNECT 127.0.0.1:${server.port}`));
+    await eventually(() => expect(proxy.log()).toContain(`CONNECT 127.0.0.1:${server.port}`));
   });
 
   test.each([
@@ -166,7 +166,7 @@ describe("a company proxy", () => {
     const lookUp = resolveTo();
     const box = await startGateway({ ...api.egress, pin: {}, proxy: { url: proxy.url, resolvesNames: true } });
     expect((await box.request(`${api.url}/x`)).text).toBe("ok");
-    await vi.waitFor(() => expect(proxy.log()).toContain(`${line}${api.authority}`));
+    await eventually(() => expect(proxy.log()).toContain(`${line}${api.authority}`));
     expect(lookUp).not.toHaveBeenCalled();
   });
 

@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import WebSocket, { WebSocketServer } from "ws";
-import { startGateway, upstream } from "./gateway.ts";
+import { eventually, startGateway, upstream } from "./gateway.ts";
 
 const secret = "made-up-secret-0123456789";
 
@@ -37,7 +37,7 @@ test.each([
   peer.close(4000, "bye");
   expect(`${await once(client, "close")}`).toBe("4000,bye");
   expect(box.egress()).toMatchObject([{ decision: "allow", method: "WEBSOCKET", path: "/chat" }]);
-  await vi.waitFor(() => expect(api.open()).toBe(0));
+  await eventually(() => expect(api.open()).toBe(0));
 });
 
 test.each([
@@ -90,7 +90,7 @@ test.each([
   );
   expect(answer).toMatch(`HTTP/1.1 ${status} `);
   await box.gateway.close();
-  await vi.waitFor(() => expect(api.open()).toBe(0));
+  await eventually(() => expect(api.open()).toBe(0));
   expect(after).toBe("");
 });
 

@@ -1,4 +1,3 @@
-import type { Socket } from "node:net";
 import type { Writable } from "node:stream";
 import type { Headers, UpstreamResponse } from "./message.ts";
 
@@ -11,13 +10,11 @@ export interface Outgoing {
   hasBody: boolean;
 }
 
-/** A request on its way. */
+/** A request whose head is on its way. */
 export interface Call {
-  body: Writable;
-  /** `socket` is set where the server has switched protocols. */
-  response: Promise<UpstreamResponse & { socket?: Socket }>;
-  /** Sends the head without waiting for the body. */
-  flush(): void;
+  /** Only where the request has a body. */
+  body: Writable | undefined;
+  response: Promise<UpstreamResponse>;
   /** Does nothing to a call that is over. */
   cancel(): void;
   /** After a failure: whether a kept connection turned out to be closed. */

@@ -1,6 +1,5 @@
 /** HTTP/2 toward upstreams, for clients that speak it: one session for each route. */
 import { type ClientHttp2Session, connect, constants } from "node:http2";
-import type { Socket } from "node:net";
 import type { TLSSocket } from "node:tls";
 import type { Caps } from "../caps.ts";
 import { ignore } from "../context.ts";
@@ -15,10 +14,9 @@ const STREAM_WINDOW = 1024 * 1024;
 const SESSION_WINDOW = 16 * 1024 * 1024;
 const KEPT_FOR = 30_000;
 
-/** The server's choice: a session, or else HTTP/1.1 on a connection that the first request takes. */
+/** Without a session, the server chose HTTP/1.1. */
 interface Negotiated {
   session?: ClientHttp2Session;
-  spare?: Socket;
   used?: boolean;
 }
 
@@ -37,9 +35,9 @@ export class Http2Client {
   async send(route: Route, outgoing: Outgoing): Promise<Call> {
     const opening = this.#negotiated.get(route.key) ?? this.#open(route);
     const negotiated = await opening;
-    const { session, spare, used = false } = negotiated;
-    Object.assign(negotiated, { spare: undefined, used: true });
-    if (!session) return this.#fallback.send(route, outgoing, spare);
+    const { session, used = false } = negotiated;
+    negotiated.used = true;
+    if (!session) return this.#fallback.send(route, outgoing);
     if (!used || !(session.closed || session.destroyed)) return callOn(session, route, outgoing, used);
     if (this.#negotiated.get(route.key) === opening) this.#negotiated.delete(route.key);
     return this.send(route, outgoing);
@@ -47,7 +45,10 @@ export class Http2Client {
 
   #open(route: Route): Promise<Negotiated> {
     const opening = this.#dialer.connectHttp(route, ["h2", "http/1.1"]).then((socket): Negotiated => {
-      if (route.scheme === "https" && (socket as TLSSocket).alpnProtocol !== "h2") return { spare: socket };
+      if (route.scheme === "https" && (socket as TLSSocket).alpnProtocol !== "h2") {
+        this.#fallback.adopt(route, socket);
+        return {};
+      }
       const session = connect(`${route.scheme}://upstream.invalid`, {
         createConnection: () => socket,
         maxHeaderListPairs: this.#caps.headerCount * 2,
@@ -91,8 +92,9 @@ function callOn(session: ClientHttp2Session, route: Route, outgoing: Outgoing, r
     stream.once("response", (fields, flags, raw?: RawHeaders) => {
       // Node ends the body of a stream that was reset, or whose connection was lost, as it ends a whole one.
       const trailers = () => (stream.rstCode ? undefined : rawTrailers);
-      const complete = (flags & constants.NGHTTP2_FLAG_END_STREAM) !== 0;
-      resolve({ status: fields[":status"] ?? 0, headers: raw ?? [], complete, body: stream, trailers });
+      const head = { status: fields[":status"] ?? 0, headers: raw ?? [] };
+      if (flags & constants.NGHTTP2_FLAG_END_STREAM) resolve({ ...head, body: Buffer.alloc(0) });
+      else resolve({ ...head, body: stream, trailers });
     });
     stream.on("error", reject).once("close", () => {
       count(session, -1);
@@ -100,9 +102,8 @@ function callOn(session: ClientHttp2Session, route: Route, outgoing: Outgoing, r
     });
   });
   return {
-    body: stream,
+    body: outgoing.hasBody ? stream : undefined,
     response,
-    flush: ignore,
     cancel: () => (stream.closed ? stream.destroy() : cancelling.abort()),
     metStaleConnection: () => reused && (session.closed || session.destroyed),
   };

@@ -6,7 +6,6 @@ import type { Connection, Context } from "../context.ts";
 import type { Dialer } from "../dial.ts";
 import { Refused } from "../refusal.ts";
 import type { Route, Router } from "../routes.ts";
-import type { Call, Outgoing } from "./call.ts";
 import { Http1Client, isForwarded } from "./client1.ts";
 import type { Http2Client } from "./client2.ts";
 import type { Exchange } from "./message.ts";
@@ -106,8 +105,8 @@ export class Inspector {
     transfer.allow(reason);
 
     for (let retries = !hasBody && IDEMPOTENT.includes(method) ? 2 : 0; !transfer.over; retries--) {
-      const call =
-        exchange.version === "2" ? await this.#sendHttp2(route, outgoing) : this.#http1.send(route, outgoing);
+      const client = exchange.version === "2" ? await this.#http2Client() : this.#http1;
+      const call = await client.send(route, outgoing);
       transfer.send(call, whole, outbound.body);
       const response = await call.response.catch((error) => {
         if (retries === 0 || !call.metStaleConnection()) throw error;
@@ -116,11 +115,11 @@ export class Inspector {
     }
   }
 
-  async #sendHttp2(route: Route, outgoing: Outgoing): Promise<Call> {
+  #http2Client(): Promise<Http2Client> {
     this.#http2 ??= import("./client2.ts").then(
       ({ Http2Client }) => new Http2Client(this.#dialer, this.context.caps, this.#http1),
     );
-    return (await this.#http2).send(route, outgoing);
+    return this.#http2;
   }
 
   async #readWhole(transfer: Transfer, limit: number): Promise<Buffer> {

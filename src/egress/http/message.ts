@@ -1,4 +1,5 @@
 /** Requests and responses apart from their HTTP version: a client may speak one, and its upstream the other. */
+import type { Socket } from "node:net";
 import type { Readable, Writable } from "node:stream";
 import type { HttpRequest } from "../../policy/ports.ts";
 
@@ -11,14 +12,15 @@ export interface ResponseHead {
   status: number;
   statusText?: string;
   headers: RawHeaders;
-  /** Whether the head is all of it. */
-  complete: boolean;
 }
 
 export interface UpstreamResponse extends ResponseHead {
-  body: Readable;
-  /** Once the body has ended. Undefined if it was cut short. */
-  trailers(): RawHeaders | undefined;
+  /** A buffer where it came with the head, as most do. */
+  body: Buffer | Readable;
+  /** Once a streamed body has ended. Undefined if it was cut short. */
+  trailers?(): RawHeaders | undefined;
+  /** Set where the server has switched protocols. */
+  socket?: Socket;
 }
 
 /** A client's request, and the way to answer it. */
@@ -36,17 +38,16 @@ export interface Exchange {
   bodyIsWhole(): boolean;
   /** Tells a client that waits for leave to send its body. */
   proceed(): void;
-  /** Gives where the body goes, which `end` ends. */
-  respond(head: ResponseHead): Writable;
-  /** Sends the head without waiting for the body. */
-  flush(): void;
+  respond(head: ResponseHead, body: Buffer): void;
+  /** Gives where the body goes, which `end` ends. With `flush`, the head does not wait for the first bytes. */
+  stream(head: ResponseHead, flush: boolean): Writable;
   end(trailers: RawHeaders): void;
   /** Cuts the response in such a way that the client knows. */
   abort(): void;
   /** Calls back once the response is over or the client has gone. */
   onClose(listener: () => void): void;
   /** Set where the client asks for a WebSocket. Sends the head, and gives up the connection. */
-  upgrade?(headers: RawHeaders): import("node:net").Socket;
+  upgrade?(headers: RawHeaders): Socket;
 }
 
 /** They describe one connection, and so end at the gateway. */
@@ -100,4 +101,8 @@ export function itemsOf(value: string | string[] | undefined): string[] {
     .split(",")
     .map((item) => item.trim().toLowerCase())
     .filter(Boolean);
+}
+
+export function isGrpc(headers: Headers): boolean {
+  return /^application\/grpc(?:[+;]|$)/.test(String(headers["content-type"]));
 }

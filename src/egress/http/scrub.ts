@@ -1,12 +1,15 @@
 /** Keeps real credentials out of a response, whatever it is compressed with. */
-import type { Transform } from "node:stream";
+import { Transform } from "node:stream";
+import { finished } from "node:stream/promises";
 import zlib from "node:zlib";
 import type { Scrubber } from "../../policy/ports.ts";
 import { Refused } from "../refusal.ts";
-import { groupHeaders, type Headers, itemsOf, type RawHeaders, withoutHeaders } from "./message.ts";
+import { groupHeaders, type Headers, isGrpc, itemsOf, type RawHeaders, withoutHeaders } from "./message.ts";
 
 const { Z_SYNC_FLUSH, BROTLI_OPERATION_FLUSH, BROTLI_PARAM_QUALITY } = zlib.constants;
 const MAX_LAYERS = 3;
+/** A flag, and the message's length in four bytes. */
+const GRPC_PREFIX = 5;
 
 /** A body that was cut shows in its framing. Here an empty one must not count as damaged. */
 const unzip = () => zlib.createUnzip({ finishFlush: Z_SYNC_FLUSH, chunkSize: 64 * 1024 });
@@ -43,6 +46,49 @@ export function unreadable(what: string): Refused {
   return new Refused({ reason: `its response could hide a credential: ${what}`, status: 502 });
 }
 
+/** Whether the body is not encoded in any way. */
+export function isPlain(raw: RawHeaders): boolean {
+  return !raw.some((text, at) => at % 2 === 0 && /^(?:content|grpc)-encoding$/i.test(text));
+}
+
+export function scrubWhole(scrubber: Scrubber, bytes: Buffer): Buffer {
+  return Buffer.from(scrubber.text(bytes.toString("latin1")), "latin1");
+}
+
+/** Gives a function that takes one message piece by piece, and returns what of it is safe to pass on so far. */
+export function messageScrubber(scrubber: Scrubber): (piece: Buffer, last: boolean) => Promise<Buffer> {
+  const output: Buffer[] = [];
+  const stream = scrubber.stream().on("data", (chunk) => output.push(chunk));
+  return async (piece, last) => {
+    await (last ? finished(stream.end(piece)) : new Promise((written) => stream.write(piece, written)));
+    return Buffer.concat(output.splice(0));
+  };
+}
+
+/** Holds nothing back where the bytes so far end with a message: the server may now be waiting for the client. */
+function scrubGrpc(scrubber: Scrubber): Transform {
+  const prefix = Buffer.alloc(GRPC_PREFIX);
+  let [filled, left] = [0, 0];
+  let scrub = messageScrubber(scrubber);
+  return new Transform({
+    transform(chunk: Buffer, _encoding, done) {
+      for (let at = 0; at < chunk.length; ) {
+        const size = Math.min(left || GRPC_PREFIX - filled, chunk.length - at);
+        if (left > 0) left -= size;
+        else filled += chunk.copy(prefix, filled, at, at + size);
+        if (filled === GRPC_PREFIX) [filled, left] = [0, prefix.readUInt32BE(1)];
+        at += size;
+      }
+      const atEnd = filled === 0 && left === 0;
+      scrub(chunk, atEnd).then((output) => done(null, output), done);
+      if (atEnd) scrub = messageScrubber(scrubber);
+    },
+    flush(done) {
+      scrub(Buffer.alloc(0), true).then((output) => done(null, output), done);
+    },
+  });
+}
+
 /** The steps that a body goes through, and the headers that then describe it. */
 export function scrubBody(
   scrubber: Scrubber,
@@ -53,7 +99,7 @@ export function scrubBody(
   const used = (name: string) => itemsOf(headers[name]).filter((coding) => coding !== "identity");
   if (used("grpc-encoding").length > 0) throw unreadable("its gRPC messages are compressed");
   const names = used("content-encoding");
-  if (names.length === 0) return { steps: [scrubber.stream()], headers: raw };
+  if (names.length === 0) return { steps: [isGrpc(headers) ? scrubGrpc(scrubber) : scrubber.stream()], headers: raw };
   const codings = names.flatMap((name) => CODINGS.get(name) ?? []);
   if (codings.length < names.length || names.length > MAX_LAYERS) throw unreadable("its Content-Encoding is unknown");
   if (headers["content-range"] !== undefined) throw unreadable("it is a part of a compressed body");

@@ -57,14 +57,17 @@ class Http1Exchange implements Exchange {
     if (this.version === "1.1" && this.body.headers.expect) this.#response.writeContinue();
   }
 
-  respond({ status, statusText, headers, complete }: ResponseHead): Writable {
-    this.#response.sendDate = false;
-    this.#response.writeHead(status, statusText, headers);
-    return complete ? this.#response.end() : this.#response;
+  respond(head: ResponseHead, body: Buffer): void {
+    // As text, it goes out in one write with the head.
+    this.stream(head, false).end(body.toString("latin1"), "latin1");
   }
 
-  flush(): void {
-    this.#response.flushHeaders();
+  stream({ status, statusText, headers }: ResponseHead, flush: boolean): Writable {
+    this.#response.sendDate = false;
+    this.#response.writeHead(status, statusText, withLengthLast(headers));
+    // `flushHeaders` would write bytes past ASCII as UTF-8.
+    if (flush) this.#response.write("", "latin1");
+    return this.#response;
   }
 
   end(trailers: RawHeaders): void {
@@ -171,4 +174,10 @@ export function serveHttp1(inspector: Inspector, notHttp: (socket: Socket, conne
 function headText(status: number, headers: RawHeaders): string {
   const lines = headers.map((text, at) => (at % 2 ? `${text}\r\n` : `${text}: `));
   return `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${lines.join("")}\r\n`;
+}
+
+/** Node recodes a `Content-Disposition` that follows a `Content-Length`, and then refuses a name past ASCII. */
+function withLengthLast(headers: RawHeaders): RawHeaders {
+  const at = headers.findIndex((text, index) => index % 2 === 0 && text.toLowerCase() === "content-length");
+  return at < 0 || at === headers.length - 2 ? headers : [...headers.toSpliced(at, 2), ...headers.slice(at, at + 2)];
 }

@@ -1,12 +1,12 @@
 /** The HTTP/2 side that faces the workload, with TLS or without. */
 import { constants, type IncomingHttpHeaders, performServerHandshake, type ServerHttp2Stream } from "node:http2";
 import type { Socket } from "node:net";
-import type { Writable } from "node:stream";
+import { Writable } from "node:stream";
 import { type Connection, ignore } from "../context.ts";
 import { Refused } from "../refusal.ts";
 import { report } from "../report.ts";
 import type { Inspector } from "./inspector.ts";
-import { type Exchange, groupHeaders, joinRepeats, type RawHeaders, type ResponseHead } from "./message.ts";
+import { type Exchange, groupHeaders, isGrpc, joinRepeats, type RawHeaders, type ResponseHead } from "./message.ts";
 
 const STREAM_WINDOW = 256 * 1024;
 const SESSION_WINDOW = 4 * 1024 * 1024;
@@ -20,6 +20,7 @@ class Http2Exchange implements Exchange {
   readonly hasBody: boolean;
   readonly body: ServerHttp2Stream;
   readonly #expects: boolean;
+  #sized: Writable | undefined;
 
   constructor(stream: ServerHttp2Stream, headers: IncomingHttpHeaders, raw: RawHeaders) {
     this.method = headers[":method"] ?? "";
@@ -39,13 +40,28 @@ class Http2Exchange implements Exchange {
     if (this.#expects) this.body.additionalHeaders({ ":status": 100 });
   }
 
-  respond({ status, headers, complete }: ResponseHead): Writable {
-    const fields = { ...joinRepeats(groupHeaders(headers)), ":status": status };
-    this.body.respond(fields, { endStream: complete, waitForTrailers: !complete });
-    return this.body;
+  respond({ status, headers }: ResponseHead, body: Buffer): void {
+    this.body.respond({ ...joinRepeats(groupHeaders(headers)), ":status": status }, { endStream: body.length === 0 });
+    if (body.length > 0) this.body.end(body);
   }
 
-  flush(): void {}
+  stream({ status, headers }: ResponseHead): Writable {
+    const fields = joinRepeats(groupHeaders(headers));
+    let left = Number(fields["content-length"]);
+    const sized = left > 0 && !isGrpc(fields);
+    this.body.respond({ ...fields, ":status": status }, { waitForTrailers: !sized });
+    if (!sized) return this.body;
+    // curl resets a stream that does not end with its last byte, and a thousand resets end the whole session.
+    this.#sized = new Writable({
+      final: (done) => this.body.end(done),
+      write: (chunk: Buffer, _encoding, done) => {
+        left -= chunk.length;
+        if (left > 0) this.body.write(chunk, () => done());
+        else this.body.end(chunk, () => done());
+      },
+    }).on("error", ignore);
+    return this.#sized;
+  }
 
   end(trailers: RawHeaders): void {
     this.body.once("wantTrailers", () => {
@@ -55,7 +71,7 @@ class Http2Exchange implements Exchange {
         this.abort();
       }
     });
-    this.body.end();
+    (this.#sized ?? this.body).end();
   }
 
   abort(): void {

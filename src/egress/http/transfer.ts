@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import { pipeline, type Readable, type Transform } from "node:stream";
+import { pipeline, Readable, type Transform } from "node:stream";
 import { messageOf } from "../../errors.ts";
 import type { HttpRequest, Scrubber } from "../../policy/ports.ts";
 import type { Connection, Context } from "../context.ts";
@@ -11,11 +11,13 @@ import {
   type Exchange,
   groupHeaders,
   HOP_BY_HOP,
+  isGrpc,
   type RawHeaders,
+  type ResponseHead,
   type UpstreamResponse,
   withoutHeaders,
 } from "./message.ts";
-import { scrubBody } from "./scrub.ts";
+import { isPlain, scrubBody, scrubWhole } from "./scrub.ts";
 import { checkHandshake, scrubFrames } from "./websocket.ts";
 
 /** `Alt-Svc` would send the client to QUIC or to another host, where it is refused. */
@@ -64,81 +66,40 @@ export class Transfer {
     const { exchange } = this;
     const { budget } = this.#context;
     this.#call = call;
-    if (this.over) {
-      call.cancel();
-      return;
+    const sink = call.body;
+    if (this.over) call.cancel();
+    else if (whole) sink?.end(whole);
+    else if (sink) {
+      exchange.proceed();
+      const steps = [...(budget.countsBytes ? [budget.meter()] : []), ...(rewrite ? [rewrite] : [])];
+      const source = this.#through(exchange.body, steps);
+      whenEnded(source, () => (exchange.bodyIsWhole() ? sink.end() : call.cancel()));
+      source.pipe(sink, { end: false });
     }
-    if (!exchange.hasBody) return void call.body.end();
-    if (whole) return void call.body.end(whole);
-    exchange.proceed();
-    const steps = [...(budget.countsBytes ? [budget.meter()] : []), ...(rewrite ? [rewrite] : [])];
-    if (exchange.body.readableLength === 0) call.flush();
-    const source = this.#through(exchange.body, steps);
-    whenEnded(source, () => (exchange.bodyIsWhole() ? call.body.end() : call.cancel()));
-    source.pipe(call.body, { end: false });
   }
 
-  deliver(response: UpstreamResponse & { socket?: Socket }, request: HttpRequest): void {
-    const { exchange, scrubber } = this;
-    const { status, body } = response;
-    if (response.socket) {
-      this.#openWebSocket(response.headers, response.socket, request);
-      return;
-    }
-    if (this.over) return;
-    if (status < 200) throw new Error(`it answered ${status} out of turn`);
-    const complete = response.complete || request.method === "HEAD" || status === 204 || status === 304;
-    const { steps = [], headers } =
-      scrubber && !complete ? scrubBody(scrubber, response.headers, request.headers) : { headers: response.headers };
+  deliver(response: UpstreamResponse, request: HttpRequest): void {
+    const { scrubber } = this;
+    const { status, body, socket } = response;
+    if (socket) this.#openWebSocket(response.headers, socket, request);
+    if (socket || this.over) return;
     const statusText = response.statusText && (scrubber?.text(response.statusText) ?? response.statusText);
-    const sink = exchange.respond({ status, statusText, headers: this.#passOn(headers), complete });
-    this.#responded = true;
-    if (complete) {
-      this.#finish(body);
-      return;
-    }
-
-    // The head travels with the first bytes if they are here. A stream of events may send none for a long time.
-    if (body.readableLength === 0 || steps.length > 0) exchange.flush();
-    let trailers: RawHeaders | undefined;
-    const checkWhole = () => trailers ?? this.fail(new Error("its response was cut short"));
-    whenEnded(body, () => {
-      trailers = response.trailers();
-      checkWhole();
-    });
-    if (body.destroyed) checkWhole();
-    else body.once("close", checkWhole);
-    if (this.over) return;
-    const source = this.#through(body, steps);
-    source.pipe(sink, { end: false });
-    whenEnded(source, () => {
-      if (this.over || !trailers) return;
-      try {
-        exchange.end(this.#passOn(trailers));
-        this.#finish(body);
-      } catch (error) {
-        this.fail(error);
-      }
-    });
+    const head = { status, statusText, headers: response.headers };
+    if (!Buffer.isBuffer(body)) {
+      // HTTP/2 may end even these in a frame of their own.
+      if (request.method === "HEAD" || status === 204 || status === 304) this.#respond(head, Buffer.alloc(0));
+      else this.#stream(head, body, response.trailers, request);
+    } else if (!scrubber || body.length === 0) this.#respond(head, body);
+    else if (isPlain(head.headers)) this.#respond(head, scrubWhole(scrubber, body));
+    else this.#stream(head, Readable.from([body], { objectMode: false }), undefined, request);
   }
 
   /** Answers in the gateway's own words. */
   reply(status: number, headers: Record<string, string>, text: string): void {
-    const { exchange } = this;
     const body = Buffer.from(text);
-    const given = withoutHeaders(
-      Object.entries(headers).flat(),
-      (name) => staysHere(name) || name === "content-length",
-    );
-    const complete = exchange.method === "HEAD" || body.length === 0;
-    const sink = exchange.respond({ status, headers: [...given, "content-length", `${body.length}`], complete });
-    this.#responded = true;
-    if (!complete) {
-      sink.write(body);
-      exchange.end([]);
-    }
-    // Many clients read no answer until they have sent all that they have.
-    exchange.body.unpipe().resume();
+    const given = withoutHeaders(Object.entries(headers).flat(), (name) => name === "content-length");
+    const head = { status, headers: [...given, "content-length", `${body.length}`] };
+    this.#respond(head, this.exchange.method === "HEAD" ? Buffer.alloc(0) : body);
   }
 
   /** Logs the cause, and tells the client in whatever way is left. It never throws. */
@@ -154,7 +115,8 @@ export class Transfer {
       return;
     }
     try {
-      if (this.#isGrpc()) this.reply(200, grpcFailure(status, body.error), "");
+      if (this.exchange.version === "2" && isGrpc(groupHeaders(this.exchange.headers)))
+        this.reply(200, grpcFailure(status, body.error), "");
       else this.reply(status, { "content-type": "application/json" }, `${JSON.stringify(body)}\n`);
     } catch {
       this.exchange.abort();
@@ -167,20 +129,45 @@ export class Transfer {
     for (const step of this.#steps) step.destroy();
   }
 
-  /** A server may answer before it has the whole request, the rest of which then has nowhere to go. */
-  #finish(response: Readable): void {
-    if (!response.readableEnded) {
-      // Read to its end, the response frees its connection for the next request.
-      const call = this.#call;
-      this.#call = undefined;
-      response.once("end", () => call?.cancel()).resume();
-    }
-    this.exchange.body.unpipe().resume();
+  #respond({ status, statusText, headers }: ResponseHead, body: Buffer): void {
+    this.exchange.respond({ status, statusText, headers: this.#passOn(headers) }, body);
+    this.#responded = true;
+    this.#dropRestOfRequest();
   }
 
-  #isGrpc(): boolean {
-    const { version, headers } = this.exchange;
-    return version === "2" && /^application\/grpc(?:\+|$)/.test(String(groupHeaders(headers)["content-type"]));
+  #stream(head: ResponseHead, body: Readable, trailersOf: UpstreamResponse["trailers"], request: HttpRequest): void {
+    const { exchange, scrubber } = this;
+    const { steps, headers } = scrubber ? scrubBody(scrubber, head.headers, request.headers) : { ...head, steps: [] };
+    // A stream of events may send nothing for a long time.
+    const flush = body.readableLength === 0 || steps.length > 0;
+    const sink = exchange.stream({ ...head, headers: this.#passOn(headers) }, flush);
+    this.#responded = true;
+
+    let trailers: RawHeaders | undefined;
+    const checkWhole = () => trailers ?? this.fail(new Error("its response was cut short"));
+    whenEnded(body, () => {
+      trailers = trailersOf ? trailersOf() : [];
+      checkWhole();
+    });
+    if (body.destroyed) checkWhole();
+    else body.once("close", checkWhole);
+    if (this.over) return;
+    const source = this.#through(body, steps);
+    source.pipe(sink, { end: false });
+    whenEnded(source, () => {
+      if (this.over || !trailers) return;
+      try {
+        exchange.end(this.#passOn(trailers));
+        this.#dropRestOfRequest();
+      } catch (error) {
+        this.fail(error);
+      }
+    });
+  }
+
+  /** An answer may come before the whole request has. Many clients read none until they have sent it all. */
+  #dropRestOfRequest(): void {
+    if (this.exchange.hasBody || this.exchange.version === "2") this.exchange.body.unpipe().resume();
   }
 
   #passOn(raw: RawHeaders): RawHeaders {

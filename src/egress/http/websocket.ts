@@ -1,10 +1,9 @@
 import { createHash } from "node:crypto";
 import type { Readable } from "node:stream";
-import { finished } from "node:stream/promises";
 import type { Scrubber } from "../../policy/ports.ts";
 import { Refused } from "../refusal.ts";
 import { groupHeaders, type Headers, type RawHeaders } from "./message.ts";
-import { unreadable } from "./scrub.ts";
+import { messageScrubber, scrubWhole, unreadable } from "./scrub.ts";
 
 /** RFC 6455, section 1.3. */
 const ACCEPT_SUFFIX = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
@@ -47,16 +46,6 @@ function exactReader(source: Readable): (size: number) => Promise<Buffer | undef
   };
 }
 
-/** Gives a function that takes one message piece by piece, and returns what of it is safe to pass on so far. */
-function messageScrubber(scrubber: Scrubber): (piece: Buffer, last: boolean) => Promise<Buffer> {
-  const output: Buffer[] = [];
-  const stream = scrubber.stream().on("data", (chunk) => output.push(chunk));
-  return async (piece, last) => {
-    await (last ? finished(stream.end(piece)) : new Promise((written) => stream.write(piece, written)));
-    return Buffer.concat(output.splice(0));
-  };
-}
-
 /** A server's frames with every message scrubbed, however it is split into fragments. */
 export async function* scrubFrames(source: Readable, scrubber: Scrubber): AsyncGenerator<Buffer> {
   const read = exactReader(source);
@@ -75,7 +64,7 @@ export async function* scrubFrames(source: Readable, scrubber: Scrubber): AsyncG
       left -= piece.length;
       const last = left === 0 && (first & FINAL) !== 0;
       if (first & CONTROL || (last && !message)) {
-        yield frame((first & FINAL) | opcode, Buffer.from(scrubber.text(piece.toString("latin1")), "latin1"));
+        yield frame((first & FINAL) | opcode, scrubWhole(scrubber, piece));
         continue;
       }
       message ??= messageScrubber(scrubber);
