@@ -4,11 +4,14 @@ import { once } from "node:events";
 import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { setFlagsFromString } from "node:v8";
+import { Script } from "node:vm";
 import { build } from "esbuild";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const dist = join(root, "dist");
-/** Loading one bundle is several times faster than loading these packages' many files, and every run needs them. */
+const { dependencies } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
+/** Every run needs these, and one bundle loads several times faster than their many files. */
 const BUNDLED = [
   "commander",
   "dns-packet",
@@ -20,39 +23,80 @@ const BUNDLED = [
   "yaml",
   "zod",
 ];
+const SHARED = {
+  absWorkingDir: root,
+  bundle: true,
+  external: Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)),
+  platform: "node",
+  target: "node20.19",
+  outdir: dist,
+  write: false,
+};
 
 async function node(...args) {
   const [code] = await once(spawn(process.execPath, args, { cwd: root, stdio: "inherit" }), "exit");
   if (code !== 0) throw new Error(`${args[0]} failed`);
 }
 
-async function bundle() {
-  const { dependencies } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
+function replace(name, contents, mode = 0o644) {
+  writeFileSync(join(dist, `${name}.${process.pid}`), contents, { mode });
+  renameSync(join(dist, `${name}.${process.pid}`), join(dist, name));
+}
+
+async function buildLibrary() {
   const { outputFiles } = await build({
-    absWorkingDir: root,
-    entryPoints: { cofferdam: "src/cli/main.ts", index: "src/index.ts" },
-    external: Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)),
+    ...SHARED,
+    entryPoints: ["src/index.ts"],
+    format: "esm",
+    splitting: true,
     // Bundled CommonJS packages call `require` for Node's own modules.
     banner: { js: 'const require = process.getBuiltinModule("node:module").createRequire(import.meta.url);' },
-    ...{
-      bundle: true,
-      splitting: true,
-      format: "esm",
-      platform: "node",
-      target: "node20.19",
-      outdir: dist,
-      write: false,
-    },
   });
-  for (const { path, contents } of outputFiles) {
-    writeFileSync(`${path}.${process.pid}`, contents, { mode: 0o755 });
-    renameSync(`${path}.${process.pid}`, path);
-  }
   const current = outputFiles.map(({ path }) => basename(path));
-  if (root) return; // TEMP-LEAD: keeps old chunks while several builds share dist
+  for (const [index, name] of current.entries()) replace(name, outputFiles[index].contents);
+  if (root) return; // TEMP-LEAD: keeps old chunks while several builds share dist/
   for (const name of readdirSync(dist)) if (name.endsWith(".js") && !current.includes(name)) rmSync(join(dist, name));
+}
+
+/** The licences of the packages that are bundled, which ask to go wherever their code does. */
+function licencesOf(inputs) {
+  const packages = new Set(inputs.flatMap((path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []));
+  return [...packages].sort().flatMap((directory) =>
+    readdirSync(join(root, directory))
+      .filter((name) => /^licen[cs]e/i.test(name))
+      .map(
+        (name) => `${directory.split("node_modules/").pop()}\n\n${readFileSync(join(root, directory, name), "utf8")}\n`,
+      ),
+  );
+}
+
+/** src/cli/boot.ts reads this: the source's length, the source, and its bytecode. */
+async function buildCommand() {
+  const boot = await build({ ...SHARED, entryPoints: ["src/cli/boot.ts"], format: "cjs" });
+  const { outputFiles, metafile } = await build({
+    ...SHARED,
+    entryPoints: ["src/cli/main.ts"],
+    format: "cjs",
+    metafile: true,
+    // A script has no `import()`, so what is loaded late goes through `require`.
+    supported: { "dynamic-import": false },
+    define: { "import.meta.url": "bundleUrl" },
+    banner: {
+      js: '(function (require, dist) { "use strict"; const bundleUrl = require("node:url").pathToFileURL(dist + "/cli.bundle");',
+    },
+    footer: { js: "})" },
+  });
+  const [{ text, contents }] = outputFiles;
+  setFlagsFromString("--no-lazy");
+  const script = new Script(text);
+  setFlagsFromString("--lazy");
+  const length = Buffer.alloc(4);
+  length.writeUInt32LE(contents.length);
+  replace("cli.bundle", Buffer.concat([length, contents, script.createCachedData()]));
+  replace("cofferdam.cjs", boot.outputFiles[0].contents, 0o755);
+  replace("THIRD-PARTY-LICENSES.txt", licencesOf(Object.keys(metafile.inputs)).join("\n"));
 }
 
 mkdirSync(dist, { recursive: true });
 const types = ["node_modules/typescript/bin/tsc", "--emitDeclarationOnly", "--noCheck"];
-await Promise.all([node("scripts/build-helper.mjs"), bundle(), node(...types)]);
+await Promise.all([node("scripts/build-helper.mjs"), buildLibrary(), buildCommand(), node(...types)]);

@@ -1,4 +1,3 @@
-#!/usr/bin/env node
 import { CofferdamError } from "../errors.ts";
 import { complain } from "./output.ts";
 import { program } from "./program.ts";
@@ -18,4 +17,4 @@ process.on("uncaughtException", (error) => {
   report(error);
   process.exit();
 });
-await program().parseAsync().catch(report);
+program().parseAsync().catch(report);

@@ -13,7 +13,7 @@ import { removeTree } from "../../src/state/workspace/helper.ts";
 export { Sandbox };
 export const TIERS = ["container", "gvisor"] as const;
 export const IS_ROOT = process.getuid?.() === 0;
-export const CLI = fileURLToPath(new URL("../../dist/cofferdam.js", import.meta.url));
+export const CLI = fileURLToPath(new URL("../../dist/cofferdam.cjs", import.meta.url));
 
 /** One for each test file. */
 const scratch = realpathSync(mkdtempSync(join(tmpdir(), "cofferdam-test-")));
