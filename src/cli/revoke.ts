@@ -25,10 +25,14 @@ export async function revoke({ agent, tenant, undo, json }: RevokeOptions): Prom
   const subject = { agent, tenant };
   if (undo) restoreAgent(subject);
   else revokeAgent(subject);
-  if (json) console.log(JSON.stringify({ ...subject, revoked: !undo }));
-  else if (undo) console.log(`The agent ${describe(subject)} may run again.`);
-  else
-    console.log(
-      `The agent ${describe(subject)} is revoked: its runs end, and no new one starts.\n  To undo: ${undoCommand(subject)}`,
-    );
+  // One revocation may be for every tenant and another for a single one, and each is undone by itself.
+  const left = listRevocations().filter(
+    (other) => other.agent === agent && (!tenant || (other.tenant ?? tenant) === tenant),
+  );
+  if (json) return console.log(JSON.stringify({ ...subject, revoked: left.length > 0 }));
+  if (left.length === 0) return console.log(`The agent ${describe(subject)} may run again.`);
+  for (const revocation of left) {
+    const state = undo ? "is still revoked" : "is revoked: its runs end, and no new one starts";
+    console.log(`The agent ${describe(revocation)} ${state}.\n  To undo: ${undoCommand(revocation)}`);
+  }
 }

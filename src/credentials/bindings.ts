@@ -1,14 +1,6 @@
 import { CofferdamError } from "../errors.ts";
 import type { Credential, CredentialsPolicy } from "../policy/credentials/index.ts";
-import type {
-  Answer,
-  CredentialPort,
-  Destination,
-  GuestSetup,
-  HttpRequest,
-  Outbound,
-  Refusal,
-} from "../policy/ports.ts";
+import type { CredentialPort, Destination, GuestSetup, HttpRequest, Outbound } from "../policy/ports.ts";
 import { type Binding, boundTo, type Denial, type Grant, judge, readHeaders } from "./judge.ts";
 import { Secrets } from "./scrubber.ts";
 import type { SshKeys } from "./ssh/index.ts";
@@ -91,7 +83,7 @@ export class Bindings {
     return this.#all.map(({ name, secrets }) => [name, secrets]);
   }
 
-  async attach(request: HttpRequest, parent?: number): Promise<Outbound | Refusal | Answer> {
+  async attach(request: HttpRequest, parent?: number): ReturnType<CredentialPort["attach"]> {
     const { record, ended } = this.#context;
     const { host, port, method, path } = request;
     const note = (target: string, decision: "allow" | "deny", reason: string) =>

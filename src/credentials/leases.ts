@@ -13,7 +13,7 @@ const LATEST_MS = 24 * 3_600_000;
 
 /** Keeps one credential supplied with a live lease, and revokes every lease that it has had. */
 class Leases {
-  readonly #minter: Minter;
+  readonly #minter: Promise<Minter>;
   readonly #order: MintOrder;
   readonly #context: SupplyContext;
   /** Each with the path of its record. A replaced lease may still serve a long request, so it stays until it expires. */
@@ -24,8 +24,8 @@ class Leases {
   #timer: NodeJS.Timeout | undefined;
   #closed = false;
 
-  constructor(minter: Minter, order: MintOrder, context: SupplyContext) {
-    this.#minter = minter;
+  constructor(order: MintOrder, context: SupplyContext) {
+    this.#minter = minterFor(order);
     this.#order = order;
     this.#context = context;
   }
@@ -57,7 +57,7 @@ class Leases {
   async #extendOrMint(): Promise<Lease> {
     try {
       const renewed = await this.#current?.renew?.().catch(() => false);
-      const lease = renewed && this.#current ? this.#current : await this.#minter.mint();
+      const lease = renewed && this.#current ? this.#current : await (await this.#minter).mint();
       const path = this.#held.get(lease) ?? newRecordPath(this.#context.runDirectory);
       this.#held.set(lease, path);
       storeLease(path, this.#order, lease);
@@ -125,7 +125,7 @@ class Leases {
 /** A token of the run's own, minted with the long-lived key in `from`. That key is never attached. */
 export async function openLeases(from: SecretSource, mint: Mint, context: SupplyContext): Promise<Supply> {
   const order = { name: context.name, identity: context.identity, from, mint };
-  const leases = new Leases(await minterFor(order), order, context);
+  const leases = new Leases(order, context);
   const first = await leases.live().catch(async (error) => {
     await leases.close().catch(() => {});
     throw error;

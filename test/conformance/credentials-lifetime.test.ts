@@ -113,3 +113,10 @@ describe.each(TIERS)("on %s", (tier) => {
     await expect(jwtVerify((await box.sh('printf %s "$TOKEN"')).stdout, keys)).rejects.toThrow();
   });
 });
+
+test("undoing one of two revocations says that the other is left", async () => {
+  const revoke = async (...flags) => (await cli(["revoke", "--agent", "twice", ...flags])).stdout;
+  await Promise.all([revoke(), revoke("--tenant", "acme")]);
+  expect(await revoke("--tenant", "acme", "--undo")).toContain("twice is still revoked");
+  expect(await revoke("--undo")).toContain("may run again");
+});

@@ -70,6 +70,7 @@ describe.each(TIERS)("on %s", (tier) => {
         allow: [sshd.rule, `tcp://${other}`],
         pin: { [sshd.host]: "127.0.0.1", "other.example.test": "127.0.0.1" },
         proxy: false,
+        budget: { sent: "5MB" },
       },
       credentials: { GIT_KEY: sshd.credential() },
     });
@@ -86,6 +87,11 @@ describe.each(TIERS)("on %s", (tier) => {
     expect(relayed.stderr).toContain("Permission denied (publickey)");
     const shell = await box.sh(`ssh -p ${sshd.port} git@${sshd.host} id`);
     expect(shell).toMatchObject({ exitCode: 255, stderr: expect.stringContaining("runs only git's own commands") });
+
+    const overBudget = await box.sh(`cd app; head -c 3000000 /dev/urandom > new
+      git -c user.name=Test -c user.email=test@example.test commit -qam More; git push -q origin HEAD:${tier}`);
+    expect(overBudget.exitCode).not.toBe(0);
+    expect(await sshd.git("-C", "acme/app.git", "rev-parse", tier)).toBe(pushed.stdout.trim());
 
     const seen = (await box.sh(PRINT_EVERYTHING)).stdout;
     expect(seen).toContain("ssh-ed25519");
