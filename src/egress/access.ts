@@ -9,10 +9,11 @@ import {
   findDenial,
   namesHost,
   type Rules,
+  undoneBy,
 } from "../policy/egress/decide.ts";
 import { type EgressPolicy, type EgressRule, formatRule, matches } from "../policy/egress/index.ts";
 import type { Answer, Destination, HttpRequest } from "../policy/ports.ts";
-import type { RegistryRule } from "../policy/registries.ts";
+import type { RegistryName } from "../policy/registries.ts";
 import type { Download, Registry, RegistryEndpoint, Subject } from "./registries/types.ts";
 
 /** A decision on a request, with what a registry preset made of it. */
@@ -24,45 +25,46 @@ export type Ruling = Decision & {
 
 /** A run's rules and registry presets, taken together. */
 export class Access {
+  readonly registries: readonly Registry[];
+  readonly #endpoints: { registry: RegistryName; endpoint: RegistryEndpoint }[];
   #rules: Rules;
-  #registryRules: RegistryRule[] = [];
-  #registries: Registry[] = [];
-  #endpoints: { registry: string; endpoint: RegistryEndpoint }[] = [];
 
-  constructor(deny: EgressPolicy["deny"]) {
-    this.#rules = { allow: [], deny };
-  }
-
-  get registries(): readonly Registry[] {
-    return this.#registries;
-  }
-
-  /** Adds all of the rules or none. `prepare` sees each endpoint before any request can. One call at a time. */
-  async add(added: EgressRule[], prepare: (endpoint: RegistryEndpoint) => void): Promise<void> {
-    const rules = { allow: [...this.#rules.allow, ...added.filter(namesHost)], deny: this.#rules.deny };
-    checkTunnels(rules);
-    const registryRules = [...this.#registryRules, ...added.filter((rule) => "registry" in rule)];
-    let registries = this.#registries;
-    if (registryRules.length > this.#registryRules.length) {
-      const { resolveRegistries } = await import("./registries/index.ts");
-      registries = await resolveRegistries(registryRules);
-    }
-    const endpoints = registries.flatMap(({ name, endpoints }) =>
+  private constructor(rules: Rules, registries: Registry[]) {
+    this.registries = registries;
+    this.#endpoints = registries.flatMap(({ name, endpoints }) =>
       endpoints.map((endpoint) => ({ registry: name, endpoint })),
     );
-    for (const { registry, endpoint } of endpoints) {
-      const tunnel = rules.allow.find((rule) => "tcp" in rule && matches(rule, endpoint));
-      if (tunnel) {
-        throw new CofferdamError("policy", `${formatRule(tunnel)} would let requests get around registry:${registry}`, {
-          fix: "Bytes under a tcp:// rule are relayed unread. Remove one of the two rules",
-        });
-      }
-      prepare(endpoint);
+    this.#rules = this.#checked(rules);
+  }
+
+  static async create({ allow, deny }: EgressPolicy): Promise<Access> {
+    const presets = allow.filter((rule) => "registry" in rule);
+    const registries =
+      presets.length > 0 ? await (await import("./registries/index.ts")).resolveRegistries(presets) : [];
+    return new Access({ allow: allow.filter(namesHost), deny }, registries);
+  }
+
+  /** For a run that has started. */
+  add(rule: EgressRule): void {
+    if (!namesHost(rule)) {
+      throw new CofferdamError(
+        "policy",
+        `${formatRule(rule)} needs settings that a sandbox is given only at its start`,
+        {
+          fix: `Start a run with --allow ${formatRule(rule)}; --continue RUN keeps this one's work`,
+        },
+      );
     }
-    this.#rules = rules;
-    this.#registryRules = registryRules;
-    this.#registries = registries;
-    this.#endpoints = endpoints;
+    this.#rules = this.#checked({ ...this.#rules, allow: [...this.#rules.allow, rule] });
+  }
+
+  #checked(rules: Rules): Rules {
+    checkTunnels(rules);
+    for (const { registry, endpoint } of this.#endpoints) {
+      const tunnel = rules.allow.find((rule) => "tcp" in rule && matches(rule, endpoint));
+      if (tunnel) throw undoneBy(tunnel, { registry });
+    }
+    return rules;
   }
 
   #endpointsAt({ host, port }: Destination) {

@@ -5,7 +5,8 @@ export const CAPS = {
   connections: 1024,
   upstreamConnections: 2048,
   requestsInFlight: 1024,
-  streamsPerConnection: 128,
+  /** HTTP/2 streams, or pipelined HTTP/1.1 requests. */
+  requestsPerConnection: 128,
   headerBytes: 64 * 1024,
   headerCount: 256,
   /** The body of a request that the gateway answers itself. */

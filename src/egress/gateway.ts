@@ -3,7 +3,7 @@ import type { Socket } from "node:net";
 import { CofferdamError, errnoOf } from "../errors.ts";
 import type { Recorder } from "../evidence/events.ts";
 import { pemCertificates } from "../host-trust.ts";
-import { type EgressPolicy, type EgressRule, parseRule } from "../policy/egress/index.ts";
+import { type EgressPolicy, parseRule } from "../policy/egress/index.ts";
 import type { CredentialPort, GuestSetup } from "../policy/ports.ts";
 import { Access } from "./access.ts";
 import { Budget } from "./budget.ts";
@@ -26,19 +26,17 @@ export interface GatewayOptions {
 /** One run's only way out. It is handed every connection and DNS query that the workload makes. */
 export class Gateway {
   /** The trust stores and settings that clients inside need. */
-  setup: GuestSetup = { env: {}, files: {} };
+  readonly setup: GuestSetup;
   /** Settings files that hold registry tokens. The sandbox must not see them. */
-  hostPaths: string[] = [];
+  readonly hostPaths: string[];
   readonly #context: Context;
   readonly #names: NameTable;
   readonly #resolver: Resolver;
   readonly #clients = new Sockets();
   #switchboard: Promise<Switchboard> | undefined;
-  #additions: Promise<void> = Promise.resolve();
   #closed = false;
 
-  private constructor({ policy, runId, record, credentials, caps }: GatewayOptions) {
-    const access = new Access(policy.deny);
+  private constructor({ policy, runId, record, credentials, caps }: GatewayOptions, access: Access) {
     this.#context = {
       policy,
       runId,
@@ -52,22 +50,24 @@ export class Gateway {
     };
     this.#names = new NameTable(this.#context.caps.names);
     this.#resolver = new Resolver(this.#names, access, record);
-  }
 
-  static async create(options: GatewayOptions): Promise<Gateway> {
-    const gateway = new Gateway(options);
-    await gateway.#add(options.policy.allow);
-    const { access, authority, upstreamCa, policy } = gateway.#context;
+    const { authority, upstreamCa } = this.#context;
     const setups = [
       guestTrust(authority.certificate, policy.allow.length > 0 ? upstreamCa : undefined),
       ...access.registries.map((registry) => registry.setup),
     ];
-    gateway.setup = {
+    this.setup = {
       env: Object.assign({}, ...setups.map(({ env }) => env)),
       files: Object.assign({}, ...setups.map(({ files }) => files)),
     };
-    gateway.hostPaths = access.registries.flatMap((registry) => registry.hostPaths);
-    return gateway;
+    this.hostPaths = access.registries.flatMap((registry) => registry.hostPaths);
+    for (const { host, port, secrets } of access.registries.flatMap((registry) => registry.endpoints)) {
+      for (const secret of secrets) credentials.protect({ host, port }, secret);
+    }
+  }
+
+  static async create(options: GatewayOptions): Promise<Gateway> {
+    return new Gateway(options, await Access.create(options.policy));
   }
 
   /** Takes over a paused socket that the workload meant for this address. It never throws. */
@@ -83,24 +83,13 @@ export class Gateway {
 
   /** Adds a rule, in the form that `--allow` takes. Open connections follow it from their next request. */
   async allow(rule: string): Promise<void> {
-    await this.#add([parseRule(rule)]);
+    this.#context.access.add(parseRule(rule));
   }
 
   /** Cuts every connection. */
   async close(): Promise<void> {
     this.#closed = true;
     await Promise.all([this.#clients.close(), this.#switchboard?.then((board) => board.close(), ignore)]);
-  }
-
-  #add(rules: EgressRule[]): Promise<void> {
-    const { access, credentials } = this.#context;
-    const added = this.#additions.then(() =>
-      access.add(rules, ({ host, port, secrets }) => {
-        for (const secret of secrets) credentials.protect({ host, port }, secret);
-      }),
-    );
-    this.#additions = added.catch(ignore);
-    return added;
   }
 
   async #route(socket: Socket, { address, port }: { address: string; port: number }): Promise<void> {

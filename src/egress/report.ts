@@ -1,6 +1,6 @@
 import { messageOf } from "../errors.ts";
-import type { Context } from "./context.ts";
-import { explain, Refused } from "./refusal.ts";
+import type { Connection, Context } from "./context.ts";
+import { explain, type Grounds, Refused } from "./refusal.ts";
 
 /** The fields that a connection's or a request's events share. */
 export interface Facts {
@@ -30,4 +30,10 @@ export function report({ record, runId }: Context, facts: Facts, error: unknown)
   } catch {
     return { status: 503, body: { error: "cofferdam cannot write its log, so nothing may pass" } };
   }
+}
+
+/** As `report`, for a refusal that is about no one request. */
+export function refuseConnection(context: Context, connection: Connection, grounds: Grounds): Report {
+  connection.logged = true;
+  return report(context, { target: connection.target, parent: connection.parent }, new Refused(grounds));
 }

@@ -8,9 +8,9 @@ import { Dialer } from "./dial.ts";
 import { Inspector } from "./http/inspector.ts";
 import { serveHttp1 } from "./http/server1.ts";
 import { Recent } from "./recent.ts";
-import { type Grounds, Refused } from "./refusal.ts";
+import type { Grounds } from "./refusal.ts";
 import { relay } from "./relay.ts";
-import { report } from "./report.ts";
+import { refuseConnection } from "./report.ts";
 import { Router } from "./routes.ts";
 import { sniff } from "./sniff.ts";
 
@@ -44,7 +44,7 @@ export class Switchboard {
     const decision = access.decideDestination(connection.destination);
     const logIfUnseen = () => {
       const grounds = connection.objection ?? (decision.effect === "deny" ? decision : undefined);
-      if (grounds && !connection.logged) this.#refuse(connection, grounds);
+      if (grounds && !connection.logged) refuseConnection(this.context, connection, grounds);
     };
     if (raw.destroyed) return logIfUnseen();
     raw.once("close", logIfUnseen);
@@ -75,12 +75,6 @@ export class Switchboard {
     return SERVER_SPEAKS_FIRST.includes(connection.destination.port) ? 250 : Math.min(3000, connectTime);
   }
 
-  #refuse(connection: Connection, grounds: Grounds): string {
-    const { target, parent } = connection;
-    connection.logged = true;
-    return report(this.context, { target, parent }, new Refused(grounds)).body.error;
-  }
-
   #needsTunnel(connection: Connection, what: string): Grounds {
     const decision = this.context.access.decideTunnel(connection.destination);
     // A rule that came while this connection was open applies from the next one.
@@ -89,8 +83,12 @@ export class Switchboard {
   }
 
   #refuseOpaque(socket: Socket, connection: Connection): void {
-    const text = this.#refuse(connection, this.#needsTunnel(connection, "it is neither HTTP nor HTTPS"));
-    socket.end(`${text}\r\n`, () => socket.destroy()).resume();
+    const { body } = refuseConnection(
+      this.context,
+      connection,
+      this.#needsTunnel(connection, "it is neither HTTP nor HTTPS"),
+    );
+    socket.end(`${body.error}\r\n`, () => socket.destroy()).resume();
   }
 
   #certificateFor(host: string): SecureContext {
@@ -127,7 +125,7 @@ export class Switchboard {
         const code = errnoOf(error);
         if (allowed && !connection.logged && code?.startsWith("ERR_SSL")) {
           const what = `TLS with the client failed (${code}), as it does if the client pins certificates`;
-          this.#refuse(connection, this.#needsTunnel(connection, what));
+          refuseConnection(this.context, connection, this.#needsTunnel(connection, what));
         }
         clearTimeout(timer);
         socket.destroy();

@@ -55,3 +55,8 @@ test("a tcp:// rule cannot undo a preset", async () => {
   const starting = registry({}, (inside) => ({ allow: [`tcp://${inside}`] }));
   await expect(starting).rejects.toThrow("would let requests get around registry:npm");
 });
+
+test("a preset cannot be added to a live run, whose package manager would not know of it", async () => {
+  const { gateway } = await startGateway({});
+  await expect(gateway.allow("registry:npm")).rejects.toThrow("Start a run with --allow registry:npm");
+});

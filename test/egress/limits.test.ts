@@ -94,6 +94,21 @@ describe("caps", () => {
     expect(responses.map(({ text }) => text)).toEqual(["ok", "ok", "ok", "ok"]);
   });
 
+  test("on pipelined requests", async () => {
+    const api = await upstream({ protocol: "http" });
+    const box = await startGateway(api.egress, { caps: { requestsPerConnection: 5 } });
+    const socket = await box.connect(api.url);
+    const answer = received(socket);
+    const send = (count) => socket.write(`GET / HTTP/1.1\r\nHost: ${api.authority}\r\n\r\n`.repeat(count));
+    send(5);
+    await eventually(() => expect(api.requests).toHaveLength(5));
+    expect(box.refusals()).toEqual([]);
+    send(1000);
+    await answer;
+    expect(box.refusals()).toMatchObject([{ reason: "it has over 5 requests pipelined" }]);
+    expect(api.requests).toHaveLength(5);
+  });
+
   test("on idle time: in a head, between requests, in a response, in HTTP/2 and in a tunnel", async () => {
     const api = await upstream({ handler: (request, response) => request.url === "/" && response.end("ok") });
     const server = await tcpServer((socket) => socket.resume());

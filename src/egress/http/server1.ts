@@ -4,8 +4,7 @@ import type { Socket } from "node:net";
 import type { Writable } from "node:stream";
 import { errnoOf } from "../../errors.ts";
 import { type Connection, ignore } from "../context.ts";
-import { Refused } from "../refusal.ts";
-import { report } from "../report.ts";
+import { refuseConnection } from "../report.ts";
 import type { Inspector } from "./inspector.ts";
 import type { Exchange, RawHeaders, ResponseHead } from "./message.ts";
 
@@ -94,12 +93,18 @@ class Http1Exchange implements Exchange {
   }
 }
 
+interface State {
+  connection: Connection;
+  /** Requests that have not had their answer. */
+  queued: number;
+}
+
 /** Gives the function that serves a connection. `notHttp` is for one that only began like HTTP. */
 export function serveHttp1(inspector: Inspector, notHttp: (socket: Socket, connection: Connection) => void) {
   const { context } = inspector;
   const { caps } = context;
-  const connections = new WeakMap<object, Connection>();
-  const connectionOf = (socket: object) => connections.get(socket) as Connection;
+  const states = new WeakMap<object, State>();
+  const stateOf = (socket: object) => states.get(socket) as State;
   const server = createServer({
     IncomingMessage: Request,
     insecureHTTPParser: false,
@@ -110,8 +115,21 @@ export function serveHttp1(inspector: Inspector, notHttp: (socket: Socket, conne
   // Node would drop the headers past its own count unseen. They are counted, and the request refused, instead.
   server.maxHeadersCount = 0;
   server.timeout = caps.idleTime;
-  const serve = (request: IncomingMessage, response: ServerResponse) =>
-    inspector.serve(new Http1Exchange(request, response), connectionOf(request.socket));
+  const serve = (request: IncomingMessage, response: ServerResponse) => {
+    const { socket } = request;
+    const state = stateOf(socket);
+    if (socket.destroyed) return;
+    // One read can hold thousands of requests, and other runs would wait while they were judged.
+    state.queued = response.socket ? 1 : state.queued + 1;
+    if (state.queued <= caps.requestsPerConnection) {
+      if (!response.socket) response.once("socket", () => state.queued--);
+      return inspector.serve(new Http1Exchange(request, response), state.connection);
+    }
+    refuseConnection(context, state.connection, {
+      reason: `it has over ${caps.requestsPerConnection} requests pipelined`,
+    });
+    socket.destroy();
+  };
   server.on("request", serve).on("checkContinue", serve);
 
   // Node has let go of the connection by now, so it ends with this response unless it becomes a WebSocket.
@@ -137,7 +155,7 @@ export function serveHttp1(inspector: Inspector, notHttp: (socket: Socket, conne
       socket.write(headText(101, ["Connection", "Upgrade", "Upgrade", "websocket", ...headers]), "latin1");
       return socket;
     };
-    inspector.serve(exchange, connectionOf(socket));
+    inspector.serve(exchange, stateOf(socket).connection);
   };
   server.on("upgrade", serveLast).on("connect", serveLast);
 
@@ -146,18 +164,13 @@ export function serveHttp1(inspector: Inspector, notHttp: (socket: Socket, conne
     const code = errnoOf(error);
     if (socket.writableEnded) return;
     if (!code?.startsWith("HPE_") || code === "HPE_INVALID_EOF_STATE") return void socket.destroy();
-    const connection = connectionOf(socket);
+    const connection = stateOf(socket).connection;
     if (code === "HPE_INVALID_CONSTANT" && !connection.logged) return notHttp(socket, connection);
     const grounds =
       code === "HPE_HEADER_OVERFLOW"
         ? { reason: `its headers are over ${caps.headerBytes} bytes`, status: 431 }
         : { reason: `it is malformed or its framing is ambiguous (${code})`, status: 400 };
-    connection.logged = true;
-    const { status, body } = report(
-      context,
-      { target: connection.target, parent: connection.parent },
-      new Refused(grounds),
-    );
+    const { status, body } = refuseConnection(context, connection, grounds);
     if (socket._httpMessage?.headersSent) return void socket.destroy();
     const text = `${JSON.stringify(body)}\n`;
     const headers = ["Content-Type", "application/json", "Content-Length", `${Buffer.byteLength(text)}`];
@@ -165,7 +178,7 @@ export function serveHttp1(inspector: Inspector, notHttp: (socket: Socket, conne
   });
 
   return (socket: Socket, connection: Connection): void => {
-    connections.set(socket, connection);
+    states.set(socket, { connection, queued: 0 });
     server.emit("connection", socket);
     socket.resume();
   };

@@ -3,8 +3,7 @@ import { constants, type IncomingHttpHeaders, performServerHandshake, type Serve
 import type { Socket } from "node:net";
 import { Writable } from "node:stream";
 import { type Connection, ignore } from "../context.ts";
-import { Refused } from "../refusal.ts";
-import { report } from "../report.ts";
+import { refuseConnection } from "../report.ts";
 import type { Inspector } from "./inspector.ts";
 import { type Exchange, groupHeaders, isGrpc, joinRepeats, type RawHeaders, type ResponseHead } from "./message.ts";
 
@@ -94,7 +93,7 @@ export function serveHttp2(inspector: Inspector, socket: Socket, connection: Con
     maxHeaderListPairs: caps.headerCount * 2,
     maxSessionMemory: 32,
     settings: {
-      maxConcurrentStreams: caps.streamsPerConnection,
+      maxConcurrentStreams: caps.requestsPerConnection,
       maxHeaderListSize: caps.headerBytes,
       initialWindowSize: STREAM_WINDOW,
     },
@@ -103,9 +102,7 @@ export function serveHttp2(inspector: Inspector, socket: Socket, connection: Con
   session.setLocalWindowSize(SESSION_WINDOW);
   session.on("error", (error: Error & { code?: string }) => {
     if (error.code !== "ERR_HTTP2_ERROR") return;
-    connection.logged = true;
-    const refused = new Refused({ reason: `it is malformed HTTP/2 (${error.message})` });
-    report(context, { target: connection.target, parent: connection.parent }, refused);
+    refuseConnection(context, connection, { reason: `it is malformed HTTP/2 (${error.message})` });
   });
   session.once("close", () => socket.destroy());
   session.on("timeout", () => session.destroy(undefined, constants.NGHTTP2_NO_ERROR)).setTimeout(caps.unusedTime);

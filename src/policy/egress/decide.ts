@@ -72,11 +72,14 @@ export function decideTunnel(rules: Rules, destination: Destination): Decision {
 export function checkTunnels(rules: Rules): void {
   for (const rule of rules.allow) {
     const undone = "tcp" in rule && undoneByTunnel(rules, rule);
-    if (!undone) continue;
-    throw new CofferdamError("policy", `${formatRule(rule)} would let requests get around ${formatRule(undone)}`, {
-      fix: "Bytes under a tcp:// rule are relayed unread. Remove one of the two rules",
-    });
+    if (undone) throw undoneBy(rule, undone);
   }
+}
+
+export function undoneBy(tunnel: EgressRule, undone: EgressRule): CofferdamError {
+  return new CofferdamError("policy", `${formatRule(tunnel)} would let requests get around ${formatRule(undone)}`, {
+    fix: "Bytes under a tcp:// rule are relayed unread. Remove one of the two rules",
+  });
 }
 
 /** The narrowest rule for a destination that a person would write. */
