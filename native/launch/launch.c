@@ -41,7 +41,7 @@ static _Noreturn void keep(pid_t engine, int children, int packets) {
       if ((limit = watchdog_verdict(false))) break;
       watchdog_check(false);
       /* Read on the clock, not on arrival, so that a flood of packets cannot keep us busy. */
-      report_packets(packets);
+      report_packets(packets, false);
       now = now_ms();
       next_check = now + WATCHDOG_PERIOD_MS;
     }
@@ -53,7 +53,7 @@ static _Noreturn void keep(pid_t engine, int children, int packets) {
   while (waitpid(-1, NULL, __WALL) > 0) continue;
   watchdog_check(true);
   if (limit || (limit = watchdog_verdict(true))) tell("{\"type\":\"limit\",\"limit\":\"%s\"}", limit);
-  report_packets(packets);
+  report_packets(packets, true);
   tell("{\"type\":\"stopped\",\"code\":%d}", exit_code(status));
   _exit(0);
 }

@@ -33,6 +33,8 @@ uint64_t plan_number(const char *verb);
 
 /* supervisor.c: one JSON line on Node's IPC channel, with a socket of the given Node type if `fd` is not -1. */
 void tell(const char *json, ...) __attribute__((format(printf, 1, 2)));
+/* Whether a short message would go out at once. The watchdog must never wait for a supervisor that is not reading. */
+bool supervisor_keeps_up(void);
 void hand_over(int fd, const char *node_type, const char *name);
 
 /* ids.c */
@@ -50,7 +52,7 @@ int build_network(void);
 
 /* refusals.c */
 int watch_packets(void);
-void report_packets(int fd);
+void report_packets(int fd, bool last);
 
 /* seccomp.c */
 void restrict_syscalls(void);

@@ -57,15 +57,18 @@ static void report(const unsigned char *packet) {
        has_port ? body[2] << 8 | body[3] : 0);
 }
 
-void report_packets(int fd) {
-  int seen = 0, unread = 0;
-  for (; seen < 16 * MOST_PER_CALL; seen++) {
+void report_packets(int fd, bool last) {
+  static unsigned long long undescribed;
+  for (int seen = 0; seen < 16 * MOST_PER_CALL; seen++) {
     unsigned char packet[SNAP] = {0};
     if (recv(fd, packet, sizeof packet, 0) < 0) break;
-    if (seen < MOST_PER_CALL) report(packet);
-    else unread++;
+    if (seen < MOST_PER_CALL && (last || supervisor_keeps_up())) report(packet);
+    else undescribed++;
   }
   struct tpacket_stats counts = {0};
   getsockopt(fd, SOL_PACKET, PACKET_STATISTICS, &counts, &(socklen_t){sizeof counts});
-  if (unread + counts.tp_drops) tell("{\"type\":\"flood\",\"count\":%u}", unread + counts.tp_drops);
+  undescribed += counts.tp_drops;
+  if (!undescribed || !(last || supervisor_keeps_up())) return;
+  tell("{\"type\":\"flood\",\"count\":%llu}", undescribed);
+  undescribed = 0;
 }

@@ -1,6 +1,7 @@
 /* Node can receive a socket only on a child's IPC channel, so we write that channel's JSON lines. */
 #include "launch.h"
 
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +18,8 @@ void tell(const char *json, ...) {
   strcat(line, "\n");
   MUST(write_all(SUPERVISOR_FD, line, strlen(line)), "write to the supervisor");
 }
+
+bool supervisor_keeps_up(void) { return poll(&(struct pollfd){SUPERVISOR_FD, POLLOUT, 0}, 1, 0) > 0; }
 
 void hand_over(int fd, const char *node_type, const char *name) {
   char *line = format("{\"cmd\":\"NODE_HANDLE\",\"type\":\"%s\",\"dgramType\":\"udp4\",\"msg\":{\"type\":\"%s\"}}\n",

@@ -15,8 +15,10 @@ static struct counter {
   int fd;
 } counters[4];
 static size_t counter_count;
+static uint64_t opened;
 
 void watchdog_open(void) {
+  opened = now_ms();
   EACH_STEP(step, "counter") {
     if (counter_count == sizeof counters / sizeof *counters) die("too many counters");
     int fd = MUST(open(step->word[2], O_RDONLY | O_CLOEXEC), "open %s", step->word[2]);
@@ -80,4 +82,12 @@ void watchdog_check(bool last) {
   if (!last) throttle();
 }
 
-const char *watchdog_verdict(bool last) { return over_memory() ? "memory" : over_disk(last) ? "disk" : NULL; }
+/* The supervisor keeps the time itself. This holds when it is stopped, or busy with something else. */
+static bool over_time(void) {
+  uint64_t limit = plan_number("watch-milliseconds");
+  return limit && now_ms() - opened > limit;
+}
+
+const char *watchdog_verdict(bool last) {
+  return over_memory() ? "memory" : over_disk(last) ? "disk" : !last && over_time() ? "timeout" : NULL;
+}

@@ -1,3 +1,4 @@
+import { constants } from "node:os";
 import { isWithin } from "../paths.ts";
 import { loadPolicy } from "../policy/load.ts";
 import type { PolicyFlags } from "../policy/types.ts";
@@ -20,11 +21,25 @@ function earlierWorkspace(reference: string | undefined): string | undefined {
   return directory && Workspace.exists(directory) ? Workspace.open(directory).path : undefined;
 }
 
+/** A start that is interrupted still revokes what it minted. A second signal does not wait for that. */
+function deferSignals(): () => NodeJS.Signals | undefined {
+  let received: NodeJS.Signals | undefined;
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
+    process.once(signal, () => {
+      received = signal;
+    });
+  }
+  return () => received;
+}
+
 export async function run(command: string[], flags: RunFlags): Promise<number> {
   const workspace = flags.workspace ?? earlierWorkspace(flags.continue);
   const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, workspace } });
+  const interruption = deferSignals();
   const box = await Sandbox.create(policy, { command, continue: flags.continue, interactive: onTerminal() });
   try {
+    const signal = interruption();
+    if (signal) return 128 + constants.signals[signal];
     for (const [inner, host] of Object.entries(box.ports)) complain(`port ${inner} is published at 127.0.0.1:${host}`);
     const options = { ...terminalOptions(), cwd: isWithin(process.cwd(), box.workspace) ? process.cwd() : undefined };
     const { code, shown } = await attach(box.spawn(command, options), options);

@@ -30,6 +30,8 @@ export interface View {
   hidden: string[];
 }
 
+export type Limit = "memory" | "disk" | "pids" | "timeout";
+
 /** What the machine reports. The sockets are its only way out. */
 export interface MachineEvents {
   listener(server: Server): void;
@@ -38,8 +40,8 @@ export interface MachineEvents {
   packet(packet: { protocol: number; address: string; port: number }): void;
   /** Refused packets that came too fast to be described. */
   flood(count: number): void;
-  /** `memory` and `disk` end the machine. */
-  limit(limit: "memory" | "disk" | "pids"): void;
+  /** All but `pids` end the machine. */
+  limit(limit: Limit): void;
   /** The guest broke the protocol. */
   violation(reason: string): void;
 }

@@ -4,7 +4,7 @@ import type { Backend } from "./backend.ts";
 import { container } from "./container.ts";
 import { gvisor } from "./gvisor.ts";
 
-export type { Backend, Capabilities, Enforcers, Machine, MachineEvents, View } from "./backend.ts";
+export type { Backend, Capabilities, Enforcers, Limit, Machine, MachineEvents, View } from "./backend.ts";
 export { USER } from "./etc.ts";
 export { createProcess, type SandboxProcess } from "./process.ts";
 export { findToolchains } from "./toolchains.ts";

@@ -5,12 +5,14 @@ import { createServer } from "node:net";
 import type { Readable, Writable } from "node:stream";
 import { HELPER_PATH } from "../paths.ts";
 import type { CgroupPort, Cgroups } from "../policy/ports.ts";
-import type { Enforcers, Machine, MachineEvents, MachineSpec } from "./backend.ts";
+import type { Enforcers, Limit, Machine, MachineEvents, MachineSpec } from "./backend.ts";
 import { Channel } from "./channel.ts";
 import { encodeWords, type Word } from "./words.ts";
 
 const START_DEADLINE_MS = 60_000;
 const STOP_DEADLINE_MS = 10_000;
+/** The watchdog's clock starts before the sandbox is up, and the supervisor's own after. */
+const TIMEOUT_MARGIN_MS = 3000;
 const MOST_ERROR_TEXT = 4096;
 const ACCEPTED = { pauseOnConnect: true, allowHalfOpen: true, noDelay: true };
 
@@ -28,7 +30,7 @@ type Report =
   | { type: "hello" | "listener" | "resolver" | "stopped" }
   | { type: "packet"; protocol: number; address: string; port: number }
   | { type: "flood"; count: number }
-  | { type: "limit"; limit: "memory" | "disk" | "pids" };
+  | { type: "limit"; limit: Limit };
 
 class StartFailure extends Error {}
 
@@ -86,13 +88,15 @@ async function startHelper({ on, cgroups }: MachineSpec): Promise<{ helper: Help
   return { helper: new Helper(on) };
 }
 
-function limitSteps({ memory, cpus, disk }: MachineSpec["limits"], { join, counters, enforced }: Cgroups): Step[] {
+function limitSteps(limits: MachineSpec["limits"], { join, counters, enforced }: Cgroups): Step[] {
+  const { memory, cpus, disk, timeout = Infinity } = limits;
   return [
     ...join.map((file) => ["cgroup", file]),
     ...counters.map(({ limit, file, key }) => ["counter", limit, file, key]),
     ["watch-memory", enforced.includes("memory") ? 0 : memory],
     ["watch-millicpus", enforced.includes("cpus") ? 0 : Math.round((cpus ?? 0) * 1000)],
     ["watch-disk", disk],
+    ["watch-milliseconds", timeout === Infinity ? 0 : timeout + TIMEOUT_MARGIN_MS],
   ];
 }
 

@@ -4,7 +4,7 @@ import type { EventInput } from "../evidence/events.ts";
 import { LOG_VERSION } from "../evidence/head.ts";
 import { EventLog } from "../evidence/log.ts";
 import { Tally } from "../evidence/tally.ts";
-import { type Backend, backendFor } from "../isolation/index.ts";
+import { type Backend, backendFor, type Limit } from "../isolation/index.ts";
 import { checkLiveRule } from "../policy/combine.ts";
 import { formatRule, parseRule } from "../policy/egress/index.ts";
 import type { Policy } from "../policy/types.ts";
@@ -60,7 +60,14 @@ export class Supervisor {
       failure: (error) => this.end("failed", error.message),
     });
     this.#layers = new Layers({
-      ...{ id, policy, backend: this.backend, cgroups, command: options.command, from },
+      ...{
+        id,
+        policy: { ...policy, limits: this.#limits },
+        backend: this.backend,
+        cgroups,
+        command: options.command,
+        from,
+      },
       record: this.log.record,
       note: this.log.note,
       revoked: () => this.end("revoked", `the agent ${agent} was revoked`),
@@ -119,7 +126,8 @@ export class Supervisor {
     throw new CofferdamError("run", `run ${this.id} is still starting`, { fix: "Try again in a moment." });
   }
 
-  #onLimit(limit: "memory" | "disk" | "pids" | "timeout"): void {
+  #onLimit(limit: Limit): void {
+    if (this.#outcome?.ending === limit) return;
     const format = { memory: formatSize, disk: formatSize, pids: String, timeout: formatDuration }[limit];
     const reason = `it reached its limit of ${format(this.#limits[limit])} (--${limit})`;
     this.log.note({ type: "limit", decision: "deny", target: limit, reason });

@@ -1,9 +1,11 @@
 /** G7. Every load is bounded, and its control is the same load under a limit that it fits. */
 import { once } from "node:events";
+import { readlinkSync } from "node:fs";
+import { basename, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { processStatus } from "../../src/sandbox/owner.ts";
-import { cli, directory, IS_ROOT, logOf, on, processesOf, sandbox, TIERS } from "./harness.ts";
+import { cli, directory, IS_ROOT, logOf, on, processesOf, STATE, sandbox, startCli, TIERS } from "./harness.ts";
 
 const python = (code) => ["/usr/bin/python3", "-c", code];
 const hits = (box) =>
@@ -58,6 +60,10 @@ describe.each(TIERS)("on %s", (tier) => {
 
   test.each([
     ["in the workspace", "for n in 1 2 3 4 5 6; do head -c 10M /dev/zero > f$n; done"],
+    [
+      "in a closed directory",
+      'mkdir d; for n in 3 4 5 6 7 8; do eval "exec $n>d/$n"; done; chmod 0 d; for n in 3 4 5 6 7 8; do head -c 10M /dev/zero >&$n; done',
+    ],
     ["in /tmp and the home", "for n in 1 2 3; do head -c 10M /dev/zero | tee /tmp/f$n > ~/f$n; done"],
     ["in deleted files", 'for n in 3 4 5 6 7 8; do eval "exec $n>/tmp/f"; rm /tmp/f; head -c 10M /dev/zero >&$n; done'],
   ])("disk, %s", async (_where, script) => {
@@ -93,6 +99,26 @@ describe.each(TIERS)("on %s", (tier) => {
     }
     expect(await shareOf({ cpus: 0.1 })).toBeLessThan(0.2);
     expect(await shareOf({}), "the control").toBeGreaterThan(0.2);
+  });
+
+  test("time holds while the supervisor is stopped and its channel is full of refusals", async () => {
+    const script = [
+      "import socket, time",
+      "s, made_up = socket.socket(socket.AF_INET, socket.SOCK_DGRAM), socket.gethostbyname('a.example.test')",
+      "print('up', flush=True)",
+      "for _ in range(50_000): s.sendto(b'', (made_up, 9)); time.sleep(0.001)",
+    ];
+    const { child, until, done } = startCli(["run", ...on(tier), "--timeout", "4s", ...python(script.join("\n"))], {
+      cwd: directory(),
+    });
+    await until("up");
+    child.kill("SIGSTOP");
+    const id = basename(readlinkSync(join(STATE, "last")));
+    // Only the launcher and the keeper are left, waiting to report.
+    expect(processesOf(id).length, "the control").toBeGreaterThan(2);
+    await expect.poll(() => processesOf(id).length, { timeout: 30_000, interval: 250 }).toBeLessThanOrEqual(2);
+    child.kill("SIGCONT");
+    expect(await done).toMatchObject({ exitCode: 124 });
   });
 
   test("time: 124, even if the workload ignores signals, and its work is kept", async () => {
