@@ -1,5 +1,5 @@
 /** The signed end of a run's hash chain. It is stored apart from the log, so that a cut log can be told from a crash. */
-import { createHash, createPrivateKey, generateKeyPairSync, type KeyObject, sign, verify } from "node:crypto";
+import { createPrivateKey, generateKeyPairSync, hash, type KeyObject, sign, verify } from "node:crypto";
 import { existsSync, linkSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { errnoOf } from "../errors.ts";
@@ -24,7 +24,7 @@ const keyPath = () => join(stateDirectory(), "keys", "log.json");
 
 /** The hash of an event: of the one before it, and of its line without the `hash` field. */
 export function chain(previous: string, line: string | Buffer): string {
-  return createHash("sha256").update(previous).update(line).digest("hex");
+  return hash("sha256", typeof line === "string" ? previous + line : Buffer.concat([Buffer.from(previous), line]));
 }
 
 function createKey(path: string): void {

@@ -1,5 +1,5 @@
 import type { KeyObject } from "node:crypto";
-import { appendFileSync, closeSync, mkdirSync, openSync, writeSync } from "node:fs";
+import { closeSync, mkdirSync, openSync, writeSync } from "node:fs";
 import { dirname } from "node:path";
 import { CofferdamError, messageOf } from "../errors.ts";
 import type { EventInput, RunEvent } from "./events.ts";
@@ -106,16 +106,18 @@ export class EventLog {
     }, delay).unref();
   }
 
-  #append({ type, parent = this.parent, ...fields }: EventInput): void {
+  #append(input: EventInput): void {
     const head = this.#head;
-    const frame = { seq: head.seq + 1, time: new Date().toISOString(), run: head.run, type, parent };
-    const event: RunEvent = { ...frame, ...fields, ...frame };
+    const { type, parent = this.parent } = input;
+    const event: RunEvent = { seq: head.seq + 1, time: new Date().toISOString(), run: head.run, type, parent };
+    for (const name in input) if (!(name in event)) event[name] = input[name];
     const text = JSON.stringify(event);
     const hash = chain(head.hash, text);
-    const line = Buffer.from(`${text.slice(0, -1)},"hash":"${hash}"}\n`);
-    this.#size += line.length;
+    const line = `${text.slice(0, -1)},"hash":"${hash}"}\n`;
+    const size = Buffer.byteLength(line);
+    this.#size += size;
     if (this.#size > LARGEST_LOG) throw new Error("it has reached its limit of 1GiB");
-    appendFileSync(this.#files.log, line);
+    if (writeSync(this.#files.log, line) < size) throw new Error("the disk is full");
     head.seq = event.seq;
     head.hash = hash;
     this.#listener.event(event);
