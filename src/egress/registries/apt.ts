@@ -18,7 +18,17 @@ const INDEX = new RegExp(
 );
 
 /** Where apt keeps each thing, by the names that `apt-config` has for them. */
-const PLACES = ["sourcelist/f", "sourceparts/d", "netrc/f", "netrcparts/d", "trusted/f", "trustedparts/d"];
+const PLACES = {
+  list: "sourcelist/f",
+  listParts: "sourceparts/d",
+  auth: "netrc/f",
+  authParts: "netrcparts/d",
+  keys: "trusted/f",
+  keyParts: "trustedparts/d",
+  pins: "preferences/f",
+  pinParts: "preferencesparts/d",
+};
+type Places = Record<keyof typeof PLACES, string>;
 
 /** Each look-up of a service record would be a refused name, and apt's own directories are not writable inside. */
 const GUEST_SETTINGS = `Acquire::EnableSrvRecords "false";
@@ -28,7 +38,7 @@ Dir::Cache "/var/tmp/apt/";
 
 export const preset: Preset = {
   async resolve(override) {
-    const [list = "", listParts = "", auth = "", authParts = "", keys = "", keyParts = ""] = await places();
+    const { list, listParts, auth, authParts, keys, keyParts, pins, pinParts } = await places();
     // These are usually root's alone. Other users then have no passwords, as with apt itself.
     const authFiles = [auth, ...filesIn(authParts, /\.conf$/)].filter(isReadable);
     const logins = authFiles.flatMap((file) => parseNetrc(readSettings(file) ?? ""));
@@ -62,6 +72,8 @@ export const preset: Preset = {
         fix: `Add one to ${list}, or give the registry rule a \`url\`.`,
       });
     }
+    const pinFiles = [pins, ...filesIn(pinParts, /^[\w-]+$|\.pref$/)].filter(isReadable);
+    files["/etc/apt/preferences.d/host"] = pinFiles.map(readSettings).join("\n\n");
     files["/etc/apt/apt.conf.d/90cofferdam"] = GUEST_SETTINGS;
     return { sources, setup: { env: {}, files }, hostPaths: authFiles };
   },
@@ -73,15 +85,16 @@ function locate(path: string): Subject | undefined {
   return INDEX.test(path) && !/\.[ud]?deb$/.test(path) ? {} : undefined;
 }
 
-async function places(): Promise<string[]> {
-  const pairs = PLACES.flatMap((place, index) => [`P${index}`, `Dir::Etc::${place}`]);
+async function places(): Promise<Places> {
+  const pairs = Object.entries(PLACES).flatMap(([name, place]) => [name, `Dir::Etc::${place}`]);
   const options = { cwd: "/", timeout: 30_000 };
   const { stdout } = await promisify(execFile)("/usr/bin/apt-config", ["shell", ...pairs], options).catch((error) => {
     throw new CofferdamError("egress", `the apt preset needs this machine's apt settings: ${messageOf(error)}`, {
       fix: "Without apt, allow the mirror's host with `methods: [GET]` instead.",
     });
   });
-  return PLACES.map((_, index) => new RegExp(`^P${index}='(.*)'$`, "m").exec(stdout)?.[1] ?? "");
+  const pathOf = (name: string) => new RegExp(`^${name}='(.*)'$`, "m").exec(stdout)?.[1] ?? "";
+  return Object.fromEntries(Object.keys(PLACES).map((name) => [name, pathOf(name)])) as Places;
 }
 
 /** A sources file of either format, without comments and disabled stanzas, which may name hosts and passwords too. */

@@ -34,11 +34,15 @@ export interface Source {
 /** A registry's address from `origin`, a setting. Its path ends in a slash. */
 export function registryUrl(text: string, origin: string): URL {
   const url = URL.parse(text.trim());
-  if (!url || !/^https?:$/.test(url.protocol) || url.search) {
+  if (!url || !/^https?:$/.test(url.protocol) || /[\s?#]/.test(text.trim())) {
     // The value is not quoted, since it may hold a password.
-    throw new CofferdamError("egress", `${origin} is not an http or https URL without a query`, {
-      fix: "Correct that setting, or give the registry rule a `url`.",
-    });
+    throw new CofferdamError(
+      "egress",
+      `${origin} is not an http or https URL alone, without quotes, comment or query`,
+      {
+        fix: "Correct that setting, or give the registry rule a `url`.",
+      },
+    );
   }
   if (!url.pathname.endsWith("/")) url.pathname += "/";
   return url;

@@ -74,8 +74,10 @@ describe("apt-get", () =>
       "apt/sources.list.d/ours.sources": `Types: deb\nURIs: ${url}/apt\nSuites: ./\n`,
       "apt/trusted.gpg.d/ours.asc": server.files["apt/key.asc"],
       "apt/auth.conf.d/ours.conf": netrc,
+      "apt/preferences": "Package: wanted banned\nPin: version 1.2.3\nPin-Priority: 990",
     },
-    fetch: "apt-get update --error-on=any; apt-get download $1; dpkg-deb -x $1_*.deb $1; cat $1/text.txt",
+    fetch:
+      "apt-get update --error-on=any; apt-get download $1; apt-cache policy $1 | grep 990; dpkg-deb -x $1_*.deb $1; cat $1/text.txt",
   }));
 
 const toolchain = onPath("rustc") && (await run("rustc", ["--print", "sysroot"])).stdout.trim();

@@ -96,6 +96,7 @@ test.for([
   ["crates", { ".cargo/config.toml": '[source.crates-io]\nreplace-with = "vendored"' }, "no sparse registry"],
   ["go", { ".config/go/env": "GOPROXY=direct" }, "names no module proxy"],
   ["maven", { ".m2/settings.xml": "<settings>\n<mirrors></settings>" }, "see line 2"],
+  ["pypi", { ".pip/pip.conf": `[global]\nindex-url = ${ROOT} # ours` }, "without quotes, comment"],
   ["pypi", { ".pip/pip.conf": "[global]\nindex-url = /srv/wheels" }, "not an http or https URL"],
 ])("unusable %s settings are named (%#)", async ([registry, files, message]) => {
   asUser(files);
