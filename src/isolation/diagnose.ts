@@ -1,17 +1,14 @@
 /** Turns what the helper or the engine printed into a cause, and the least change that removes it. */
 import { existsSync, readFileSync } from "node:fs";
 import { CofferdamError } from "../errors.ts";
-import { type MountEntry, mountTable } from "../mount-table.ts";
-import { HELPER_PATH, isWithin, stateDirectory } from "../paths.ts";
+import { HELPER_PATH, stateDirectory } from "../paths.ts";
 import { printable, shellWord } from "../text.ts";
-import type { MachineSpec } from "./backend.ts";
 
 /** What matters about the machine. */
 export interface Surroundings {
   /** A file below /proc/sys, or undefined. */
   sysctl(name: string): string | undefined;
   inContainer: boolean;
-  mounts: MountEntry[];
 }
 
 function observe(): Surroundings {
@@ -19,13 +16,13 @@ function observe(): Surroundings {
   return {
     sysctl: (name) => read(`/proc/sys/${name.replaceAll(".", "/")}`),
     inContainer: ["/.dockerenv", "/run/.containerenv"].some(existsSync) || "KUBERNETES_SERVICE_HOST" in process.env,
-    mounts: mountTable(),
   };
 }
 
 const DOCKER_FIX =
-  "Start the container as an ordinary user, with a volume for the state directory and: " +
-  "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
+  "Start it with volumes for the workspace and for COFFERDAM_HOME, and with: " +
+  "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined" +
+  "\n  For gVisor, or as root, add: --cap-add SYS_ADMIN";
 
 function appArmorFix(): string {
   const profile = `abi <abi/4.0>, profile cofferdam "${HELPER_PATH}" flags=(unconfined) { userns, }`;
@@ -55,7 +52,7 @@ function namespaceAdvice(text: string, { sysctl, inContainer }: Surroundings): s
   ];
 }
 
-function storageAdvice(text: string, scratch: string, { mounts }: Surroundings): string[] | undefined {
+function storageAdvice(text: string): string[] | undefined {
   if (text.startsWith("idmap ")) {
     return [
       "Started by root, Cofferdam needs idmapped mounts, which that file system lacks.",
@@ -63,18 +60,21 @@ function storageAdvice(text: string, scratch: string, { mounts }: Surroundings):
     ];
   }
   if (!text.startsWith("mount overlay")) return undefined;
-  const holder = mounts.filter(({ path }) => isWithin(scratch, path)).sort((a, b) => a.path.length - b.path.length);
-  const type = holder.at(-1)?.type ?? "";
-  if (/^(overlay|nfs|fuse|ecryptfs|9p|cifs|virtiofs)/.test(type)) {
-    return [
-      `${stateDirectory()} is on ${type}, which cannot hold a copy-on-write layer.`,
-      "Set COFFERDAM_HOME to a directory on a local disk. In a container, use a volume.",
-    ];
-  }
   return [
-    "An overlay needs Linux 5.19 or newer and, without root, a directory with no other mount below it.",
-    "List the mounts below it: findmnt --submounts --target DIRECTORY",
+    "An overlay needs Linux 5.19 or newer, and both that directory and COFFERDAM_HOME on file systems that it supports.",
+    "Try ext4, XFS or Btrfs.",
   ];
+}
+
+/** For a state directory whose file system cannot hold an overlay's upper layer. */
+export function unfitStorage(type: string, { inContainer } = observe()): CofferdamError {
+  return new CofferdamError(
+    "isolation",
+    `${printable(stateDirectory())} is on ${type}, which cannot hold a copy-on-write layer`,
+    {
+      fix: inContainer ? ["This is a container.", DOCKER_FIX] : "Set COFFERDAM_HOME to a directory on a local disk.",
+    },
+  );
 }
 
 function otherAdvice(text: string): string[] {
@@ -86,8 +86,8 @@ function otherAdvice(text: string): string[] {
   return ['Try each tier with "cofferdam doctor".'];
 }
 
-export function diagnose(text: string, { scratch }: Pick<MachineSpec, "scratch">, around = observe()): CofferdamError {
+export function diagnose(text: string, around = observe()): CofferdamError {
   const lines = text.split("\n").filter(Boolean).slice(0, 4).map(printable);
-  const fix = storageAdvice(text, scratch, around) ?? namespaceAdvice(text, around) ?? otherAdvice(text);
+  const fix = storageAdvice(text) ?? namespaceAdvice(text, around) ?? otherAdvice(text);
   return new CofferdamError("isolation", lines.join("\n  ") || "it ended while starting", { fix });
 }

@@ -7,6 +7,7 @@ import { gvisor } from "./gvisor.ts";
 export type { Backend, Capabilities, Enforcers, Limit, Machine, MachineEvents, View } from "./backend.ts";
 export { USER } from "./etc.ts";
 export { createProcess, type SandboxProcess } from "./process.ts";
+export { requireFitStorage } from "./storage.ts";
 export { findToolchains } from "./toolchains.ts";
 export { GUEST_HELPER } from "./tree.ts";
 

@@ -125,7 +125,7 @@ export async function launch(spec: MachineSpec, engine: Engine): Promise<Machine
   } catch (error) {
     child.kill("SIGKILL");
     await gone;
-    throw error instanceof StartFailure ? (await import("./diagnose.ts")).diagnose(error.message, spec) : error;
+    throw error instanceof StartFailure ? (await import("./diagnose.ts")).diagnose(error.message) : error;
   } finally {
     clearTimeout(deadline);
   }

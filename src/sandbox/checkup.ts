@@ -1,6 +1,5 @@
 /** Tries each tier for real, in a state directory and a workspace of its own. */
 import { mkdirSync, mkdtempSync } from "node:fs";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { CofferdamError, messageOf } from "../errors.ts";
 import { BACKENDS, type Enforcers, GUEST_HELPER } from "../isolation/index.ts";
@@ -46,15 +45,16 @@ export async function checkTiers(): Promise<TierReport[]> {
   const home = stateDirectory();
   mkdirSync(home, { recursive: true, mode: 0o700 });
   // Below the real one, since what its file system can do matters.
-  const trialHome = mkdtempSync(join(home, "doctor-"));
-  const workspace = mkdtempSync(join(tmpdir(), "cofferdam-doctor-"));
-  process.env.COFFERDAM_HOME = trialHome;
+  const trial = mkdtempSync(join(home, "doctor-"));
+  const workspace = join(trial, "workspace");
+  mkdirSync(workspace);
+  process.env.COFFERDAM_HOME = join(trial, "state");
   try {
     const reports: TierReport[] = [];
     for (const { tier } of BACKENDS) reports.push(await tryTier(tier, workspace));
     return reports;
   } finally {
     process.env.COFFERDAM_HOME = home;
-    await Promise.all([trialHome, workspace].map(removeTree));
+    await removeTree(trial);
   }
 }

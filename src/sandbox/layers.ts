@@ -4,7 +4,7 @@ import { Broker } from "../credentials/index.ts";
 import { Gateway } from "../egress/index.ts";
 import { CofferdamError } from "../errors.ts";
 import type { EventInput, Recorder } from "../evidence/events.ts";
-import type { Backend, Machine, MachineEvents } from "../isolation/index.ts";
+import { type Backend, type Machine, type MachineEvents, requireFitStorage } from "../isolation/index.ts";
 import type { Policy } from "../policy/types.ts";
 import { removeCgroups, type SandboxCgroups } from "../state/limits/cgroups.ts";
 import { removeTree, Workspace, type WorkspaceSummary } from "../state/workspace/index.ts";
@@ -65,6 +65,7 @@ export class Layers {
   async assemble(): Promise<Assembly> {
     const { id, policy, backend, cgroups, command = [], from, record, note, revoked, limit, violation } = this.#options;
     const { tenant, agent, task } = policy;
+    await requireFitStorage(this.#directory);
     const broker = await Broker.create({
       policy: policy.credentials,
       identity: { run: id, tenant, agent, task },

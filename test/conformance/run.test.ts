@@ -157,6 +157,27 @@ describe("G1: it never runs under less than was asked", () => {
     });
   });
 
+  test("a state directory on an overlay, as inside Docker", async () => {
+    const top = directory({ "lower/x": "", "upper/x": "", "work/x": "", "state/x": "" });
+    const mount = `mount -t overlay -o userxattr,lowerdir=${top}/lower,upperdir=${top}/upper,workdir=${top}/work o ${top}/state; exec "$@"`;
+    const through = [
+      "unshare",
+      "--user",
+      "--map-user=1234",
+      "--map-group=1234",
+      "--keep-caps",
+      "--mount",
+      "sh",
+      "-c",
+      mount,
+      "sh",
+    ];
+    await refused(on("container"), /is on an overlay.*\n[\s\S]*COFFERDAM_HOME/, {
+      env: { COFFERDAM_HOME: `${top}/state/s` },
+      through,
+    });
+  });
+
   test("user namespaces that are used up, with the setting that fixes it", async () => {
     const limit = [
       "unshare",

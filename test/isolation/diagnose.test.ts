@@ -1,10 +1,8 @@
 import { expect, test } from "vitest";
 import { diagnose } from "../../src/isolation/diagnose.ts";
 import { chooseFlags, needsPreload } from "../../src/isolation/runsc.ts";
-import { mountTable } from "../../src/mount-table.ts";
 
 const DENIED = "user namespace: create: Operation not permitted";
-const mounts = mountTable("1 0 0:1 / / rw - ext4 /dev/a rw\n2 1 0:2 / /my\\040state rw shared:1 - nfs4 host:/x rw\n");
 
 test.each([
   [DENIED, { "kernel.unprivileged_userns_clone": "0" }, false, /sysctl -w kernel\.unprivileged_userns_clone=1/],
@@ -23,14 +21,10 @@ test.each([
     false,
     /sysctl -w user\.max_net_namespaces/,
   ],
-  ["mount overlay for /w: Invalid argument", {}, false, /is on nfs4[\s\S]*COFFERDAM_HOME/],
+  ["mount overlay for /w: Invalid argument", {}, false, /COFFERDAM_HOME/],
   ["network: create a veth pair: Operation not supported", {}, false, /modprobe/],
 ])("%s, with %j", (text, settings, inContainer, fix) => {
-  const { message } = diagnose(
-    text,
-    { scratch: "/my state/runs/x" },
-    { sysctl: (name) => settings[name], inContainer, mounts },
-  );
+  const { message } = diagnose(text, { sysctl: (name) => settings[name], inContainer });
   expect(message.split("\n")[0]).toBe(text);
   expect(message).toMatch(fix);
 });
