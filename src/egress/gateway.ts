@@ -129,7 +129,7 @@ function readCertificateFile(path: string): string[] {
   if (certificates.length === 0) throw refuse("holds no PEM certificate", convert);
   try {
     const { X509Certificate } = process.getBuiltinModule("node:crypto");
-    return certificates.map((pem) => new X509Certificate(pem).toString().trim());
+    return certificates.map((pem) => new X509Certificate(pem.replace(/\r\n?/g, "\n")).toString().trim());
   } catch {
     throw refuse("holds a damaged certificate", "Export it again");
   }
