@@ -27,4 +27,10 @@ compile(
   sources.filter((name) => !isPreload(name)),
   ["-fstack-protector-strong", "-static-pie", "-fPIE"],
 );
-compile("gvisor-preload.so", sources.filter(isPreload), ["-shared", "-fPIC", "-nostdlib", "-fno-stack-protector"]);
+compile("gvisor-preload.so", sources.filter(isPreload), [
+  "-shared",
+  "-fPIC",
+  "-nostdlib",
+  "-fno-builtin",
+  "-fno-stack-protector",
+]);

@@ -58,7 +58,8 @@ class Tree {
     return [
       ["stage", stage],
       ["directory", "/proc"],
-      ["mount", ROOTFS, "tmpfs", "mode=755"],
+      // Some programs distrust a path whose directories belong to a stranger. It is sealed all the same.
+      ["mount", ROOTFS, "tmpfs", this.#privileged ? `mode=755,uid=${HOST_ID},gid=${HOST_ID}` : "mode=755"],
       ...["/proc", "/sys", "/run", "/dev/shm"].map((path) => ["directory", inside(path)]),
       ["link", inside("/var/run"), "/run"],
       ["bind", inside(GUEST_HELPER), HELPER_PATH, "ro"],

@@ -5,6 +5,7 @@ import { Gateway } from "../egress/index.ts";
 import { CofferdamError } from "../errors.ts";
 import type { EventInput, Recorder } from "../evidence/events.ts";
 import { type Backend, type Machine, type MachineEvents, requireFitStorage } from "../isolation/index.ts";
+import { hostFilesOf } from "../policy/host-files.ts";
 import type { Policy } from "../policy/types.ts";
 import { removeCgroups, type SandboxCgroups } from "../state/limits/cgroups.ts";
 import { removeTree, Workspace, type WorkspaceSummary } from "../state/workspace/index.ts";
@@ -84,7 +85,7 @@ export class Layers {
     const workspace = await Workspace.create({
       ...policy.workspace,
       hide: secrets,
-      protect: policy.source ? [policy.source] : [],
+      protect: [policy.source ?? [], hostFilesOf(policy)].flat(),
       directory: workspaceOf(this.#directory),
       from,
       enclosingRepository: policy.workspace.path === process.cwd(),

@@ -65,6 +65,19 @@ describe.each(TIERS)("on %s", (tier) => {
     expect(await text(child.stdout)).toBe("17 91\r\nend");
   });
 
+  test("on a terminal, an empty write returns and a password prompt finds /dev/tty", async () => {
+    const code =
+      "import getpass, os; os.write(1, b''); os.close(os.open('/dev/tty', os.O_RDWR)); print(getpass.getpass('key: ').upper())";
+    const child = box.spawn(["sh", "-c", 'echo | /usr/bin/python3 -c "$0"', code], {
+      terminal: { columns: 80, rows: 24 },
+    });
+    expect(`${await once(child.stdout, "data")}`).toBe("key: ");
+    const rest = text(child.stdout.pause());
+    child.stdin.write("typed\r");
+    expect(await rest).toBe("\r\nTYPED\r\n");
+    expect((await box.sh(": < /dev/tty")).exitCode, "without a terminal").not.toBe(0);
+  });
+
   test("files are written, read, listed, renamed and removed inside", async () => {
     const data = randomBytes(3 << 20);
     await box.files.write("new/dir/data\n.bin", data);
