@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 export const ROOT = join(fileURLToPath(import.meta.url), "../../..");
-export const CLI = join(ROOT, "dist/cofferdam.js");
+export const CLI = join(ROOT, "dist/cofferdam.cjs");
 export const IS_ROOT = process.getuid?.() === 0;
 export const SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 

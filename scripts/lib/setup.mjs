@@ -28,5 +28,6 @@ export async function install(needs) {
     throw new SetupError(`this is Node ${process.versions.node}\n  Install Node 20.19 or newer.`);
   }
   await prepareSystem(needs);
-  if (!dependenciesAreCurrent()) run(["npm", "ci", "--include=dev", "--ignore-scripts", "--no-audit", "--no-fund"]);
+  if (!dependenciesAreCurrent())
+    run(["npm", "ci", "--include=dev", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"]);
 }

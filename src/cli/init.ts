@@ -82,10 +82,12 @@ function inWorkspace<Result>(directory: string, action: () => Result): Result {
 
 function nextStep(profile: ProfileName, directory: string): string {
   const where = directory === process.cwd() ? "" : ` --workspace ${shellWord(shownPath(directory))}`;
-  const run = `cofferdam run${where} -- COMMAND`;
-  return PROFILES[profile].hostile
-    ? `See whether a microVM works here: cofferdam doctor\nThen: ${run}`
-    : `Next: ${run}`;
+  if (!PROFILES[profile].hostile) return `Next: cofferdam run${where} -- COMMAND`;
+  return [
+    "This policy cannot run yet: its profile needs a microVM, and this release has no microVM tier.",
+    "The strongest that it has is gVisor. For such code, use that only inside a virtual machine that you can afford to lose.",
+    `To write a policy for gVisor: cofferdam init${where} --force --job code --author model --no-unvetted`,
+  ].join("\n");
 }
 
 /** `cofferdam init`: picks a profile, says why, and writes a commented policy. */
@@ -118,12 +120,13 @@ export async function init(options: InitOptions): Promise<void> {
   recordTrust(file);
 
   const { job, author, unvetted } = answers;
+  const next = nextStep(choice.profile, directory);
   const lines = [
     `Profile: ${choice.profile} (--job ${job} --author ${author} --${unvetted ? "" : "no-"}unvetted)`,
     `  ${choice.reason}`,
     `Wrote ${printable(shownPath(path))}, trusted until it changes. It grants:`,
     ...grants.map((line) => `  ${line}`),
-    nextStep(choice.profile, directory),
+    next,
   ];
-  console.log(options.json ? JSON.stringify({ path, ...answers, ...choice, grants }) : lines.join("\n"));
+  console.log(options.json ? JSON.stringify({ path, ...answers, ...choice, grants, next }) : lines.join("\n"));
 }

@@ -10,13 +10,14 @@ import {
   statSync,
   writeFileSync,
 } from "node:fs";
-import { basename, dirname, join, resolve } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { CofferdamError, messageOf } from "../errors.ts";
 import { isWithin, stateDirectory } from "../paths.ts";
 import { printable, shellWord } from "../text.ts";
 import { combine } from "./combine.ts";
-import { absoluteCredentials, credentialFiles } from "./credentials/index.ts";
+import { credentialFiles } from "./credentials/index.ts";
 import { describeGrants } from "./grants.ts";
+import { hostFilesOf } from "./host-files.ts";
 import { toLayer } from "./layer.ts";
 import { type PolicyFile, shownPath } from "./source.ts";
 
@@ -38,20 +39,12 @@ function destination(path: string): string {
  * rewrite a script that the host runs for a credential.
  */
 function fingerprint({ path, text, layer: { settings } }: PolicyFile): string {
-  const { workspace, mounts, egress, credentials = {} } = settings;
-  const directory = dirname(path);
+  const { workspace, mounts, credentials = {} } = settings;
   const places = [workspace?.path ?? [], mounts.map((mount) => mount.path)].flat();
-  const files = [...(egress?.upstreamCa ?? [])];
-  absoluteCredentials(credentials, (file) => {
-    files.push(file);
-    return file;
-  });
-  const words = Object.values(credentials)
-    .flatMap(({ from, ssh, login }) => [from, ssh?.passphrase, login?.clientSecret])
-    .flatMap((source) => (typeof source === "object" ? source.command : []));
   const secrets = credentialFiles(credentials);
-  const contents = [...files, ...words.map((word) => resolve("/", word))]
-    .filter((file) => isWithin(file, directory) && !secrets.includes(file))
+  const files = hostFilesOf(settings).filter((file) => isWithin(file, dirname(path)));
+  const contents = files
+    .filter((file) => !secrets.includes(file))
     .map((file) => existsSync(file) && statSync(file).isFile() && sha256(readFileSync(file)));
   return sha256(JSON.stringify([text, [...places, ...files].map(destination), contents]));
 }

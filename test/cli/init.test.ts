@@ -1,12 +1,11 @@
 import { spawnSync } from "node:child_process";
 import { existsSync, readFileSync, symlinkSync } from "node:fs";
-import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
+import { CLI } from "../../scripts/lib/process.mjs";
 import { loadPolicy } from "../../src/policy/index.ts";
 import { inScratchDirectory, write } from "../policy/scratch.ts";
 
 inScratchDirectory();
-const CLI = fileURLToPath(new URL("../../dist/cofferdam.js", import.meta.url));
 const init = (...args) => spawnSync(process.execPath, [CLI, "init", ...args], { encoding: "utf8" });
 
 test.each([
@@ -20,6 +19,11 @@ test.each([
   expect(report.profile).toBe(profile);
   expect(readFileSync("cofferdam.yaml", "utf8")).toContain(`# ${reason}\nprofile: ${profile}\n`);
   expect(await loadPolicy()).toMatchObject({ profile, egress: { allow: [] } });
+});
+
+test("init says when its profile cannot run in this release, and its way out works", () => {
+  const [, flags] = /no microVM[\s\S]*: cofferdam init (.*)\n$/.exec(init("--unvetted").stdout);
+  expect(init(...flags.split(" ")).stdout).toMatch(/^Profile: generated[\s\S]*Next: cofferdam run/);
 });
 
 test("init allows the project's registries and the given rules", async () => {
