@@ -42,9 +42,9 @@ function fingerprint({ path, text, layer: { settings } }: PolicyFile): string {
   const { workspace, mounts, credentials = {} } = settings;
   const places = [workspace?.path ?? [], mounts.map((mount) => mount.path)].flat();
   const secrets = credentialFiles(credentials);
-  const files = hostFilesOf(settings).filter((file) => isWithin(file, dirname(path)));
+  const files = hostFilesOf(settings);
   const contents = files
-    .filter((file) => !secrets.includes(file))
+    .filter((file) => isWithin(file, dirname(path)) && !secrets.includes(file))
     .map((file) => existsSync(file) && statSync(file).isFile() && sha256(readFileSync(file)));
   return sha256(JSON.stringify([text, [...places, ...files].map(destination), contents]));
 }
