@@ -6,20 +6,27 @@ import { complain, toJson } from "./output.ts";
 
 const CONFLICT = 1;
 const MOST_LISTED = 50;
-const NOTHING: ApplyResult = { applied: [], merged: [], beside: [], leftOut: [], flagged: [] };
+const NOTHING: ApplyResult = { applied: [], merged: [], kept: [], beside: [], leftOut: [], flagged: [] };
 
 interface ApplyFlags {
   keepBoth?: boolean;
   json?: boolean;
 }
 
-function describe({ applied, merged, beside, leftOut, flagged }: ApplyResult, workspace: string, id: string): string[] {
-  const listed = listChanges(applied.map(({ leftOut: _, ...change }) => change));
+function describe(
+  { applied, merged, kept, beside, leftOut, flagged }: ApplyResult,
+  workspace: string,
+  id: string,
+): string[] {
+  const inConflict = new Set(kept);
+  const written = applied.filter(({ path }) => !inConflict.has(path));
+  const listed = listChanges(written.map(({ leftOut: _, ...change }) => change));
   const lines = listed.slice(0, MOST_LISTED).map((line) => `  ${line}`);
   lines.unshift(applied.length ? `Applied run ${id} to ${printable(workspace)}:` : `Run ${id} has nothing to apply.`);
   if (listed.length > MOST_LISTED) lines.push(`  and ${listed.length - MOST_LISTED} more`);
   if (merged.length > 0) lines.push(`Merged with the host's edits: ${some(merged)}`);
-  if (beside.length > 0) lines.push(`In conflict, so the host's stays and the sandbox's is beside it: ${some(beside)}`);
+  if (kept.length > 0) lines.push(`In conflict, so the host's version stays: ${some(kept)}`);
+  if (beside.length > 0) lines.push(`The sandbox's version is beside it: ${some(beside)}`);
   const warnings = flagged.slice(0, MOST_LISTED).map(({ commit, paths }) => {
     const what = paths.length > 0 ? `changes ${some(paths)}, which apply holds back` : "could not be examined";
     return `Commit ${commit.slice(0, 12)} ${what}. Read it before you check it out or push it: git show ${commit.slice(0, 12)}`;

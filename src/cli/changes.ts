@@ -41,7 +41,7 @@ export function listChanges(changes: Change[]): string[] {
     ({ status, path, type }) => `${LETTERS[status]} ${printable(path)}${type === "directory" ? "/" : ""}`,
   );
   const rest = taken.length - listed.length;
-  return rest > 0 ? [...lines, `  and ${count(rest, "file")} of git's own data`] : lines;
+  return rest > 0 ? [...lines, `+ ${count(rest, "file")} of git's own data`] : lines;
 }
 
 /** What `apply` leaves out and why, with the command that applies it where there is one. */

@@ -3,7 +3,7 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { COMMIT, treeOf } from "../state/workspace/project.ts";
-import { cli, directory, IS_ROOT, on, STATE, sandbox, startCli, TIERS } from "./harness.ts";
+import { CLI, cli, directory, IS_ROOT, on, STATE, sandbox, start, startCli, TIERS } from "./harness.ts";
 
 const SECRET = "made-up-secret-1234";
 const home = directory({ ".gitconfig": "[user]\nname = Test User\nemail = user@example.test\n" });
@@ -26,6 +26,19 @@ function repository(files, script = "true") {
   host(path, `git init -qb main; ${COMMIT} first; ${script}`);
   return path;
 }
+
+const LAYOUTS = {
+  "a repository": ["."],
+  "a worktree": ["../tree", "git worktree add -q ../tree"],
+  "a submodule": [
+    "../super/m",
+    "git init -q ../super; cd ../super; git -c protocol.file.allow=always submodule -q add ../project m",
+  ],
+  "a separate git directory": [".", "git init -q --separate-git-dir ../store"],
+  "a subdirectory": ["sub"],
+  "a worktree's subdirectory": ["../tree/sub", "git worktree add -q ../tree"],
+  "a clone with alternates": ["../clone", "git clone -q --shared . ../clone"],
+};
 
 describe.each(TIERS)("the workspace on %s", (tier) => {
   async function run(cwd, script, flags = []) {
@@ -94,19 +107,8 @@ describe.each(TIERS)("the workspace on %s", (tier) => {
     expect(treeOf(cwd)).toEqual({ a: "3\n", "a.sandbox": "2\n", b: "2\n" });
   });
 
-  test.each([
-    ["a repository", "true", "."],
-    ["a worktree", "git worktree add -q ../tree", "../tree"],
-    [
-      "a submodule",
-      "git init -q ../super; cd ../super; git -c protocol.file.allow=always submodule -q add ../project m",
-      "../super/m",
-    ],
-    ["a separate git directory", "git init -q --separate-git-dir ../store", "."],
-    ["a subdirectory", "true", "sub"],
-    ["a worktree's subdirectory", "git worktree add -q ../tree", "../tree/sub"],
-    ["a clone with alternates", "git clone -q --shared . ../clone", "../clone"],
-  ])("git works in %s, and commits made inside apply", async (_, layout, place) => {
+  test.each(Object.keys(LAYOUTS))("git works in %s, and commits made inside apply", async (name) => {
+    const [place, layout] = LAYOUTS[name];
     const cwd = join(repository({ a: "1\n", "sub/a": "1\n", "sub/.env": SECRET }, layout), place);
     const { stdout } = await run(cwd, `git status -s; echo 2 >a; ${COMMIT} second; git log --format=%s`, ["--apply"]);
     expect(stdout).toBe("second\nfirst\n");
@@ -172,6 +174,23 @@ describe.each(TIERS)("the workspace on %s", (tier) => {
       expect(stdout + stderr).not.toMatch(/(?![\n\t])\p{Cc}/u);
     }
     expect(treeOf(cwd, { directories: false })).toEqual({ "a\x1b[2J\x9b\xff/f": "\n" });
+  });
+
+  test("a mount point below the workspace is hidden as root, and else refused by name", async () => {
+    const cwd = directory({ a: "", "volume/.env": SECRET });
+    const mounted = [
+      "unshare",
+      IS_ROOT ? "-m" : "-Ucm",
+      "--keep-caps",
+      "sh",
+      "-ec",
+      'mount -t tmpfs none volume; exec "$@"',
+      "sh",
+    ];
+    const command = [process.execPath, CLI, "run", ...on(tier), "--", "ls", "-AR"];
+    const { exitCode, stdout, stderr } = await start([...mounted, ...command], { cwd, env }).done;
+    expect([exitCode, stdout]).toEqual(IS_ROOT ? [0, ".:\na\n"] : [125, ""]);
+    expect(stderr).toMatch(IS_ROOT ? /hidden +volume/ : `${cwd}/volume is a mount point`);
   });
 
   test("root can work in another user's private workspace, and leaves it theirs", async ({ skip }) => {

@@ -23,9 +23,13 @@ import type { ApplyOptions, ApplyResult, FlaggedCommit } from "./types.ts";
 function withPrerequisites(review: Review, chosen: Item[]): Item[] {
   const needed = new Set(chosen.flatMap(({ path }) => lineage(path, review.state.path)));
   const own = new Map(chosen.map((item) => [item.path, item]));
-  const hasGit = chosen.some((item) => item.git);
+  const { repository } = review.state;
+  const storeOf = ({ git }: Item) => (git && git.directory === repository?.git ? repository.common : git?.directory);
+  const stores = new Set(chosen.map(storeOf));
   return review.items.flatMap((item) => {
-    const isNeeded = item.git ? hasGit : item.delta?.next.type === "directory" && needed.has(item.path);
+    const isNeeded = item.git
+      ? stores.has(storeOf(item))
+      : item.delta?.next.type === "directory" && needed.has(item.path);
     return own.get(item.path) ?? (isNeeded && !item.change.leftOut ? item : []);
   });
 }
@@ -141,6 +145,7 @@ async function applyLocked(review: Review, paths: string[], options: ApplyOption
   return {
     applied: taken.map((item) => item.change),
     merged: plan.merged.map(shorten),
+    kept: [...plan.kept].map(shorten),
     beside: plan.beside.map(shorten),
     leftOut: selected.filter((item) => item.change.leftOut && !done.has(item.path)).map((item) => item.change),
     flagged: flagged.flat(),

@@ -3,6 +3,7 @@ import { createHash, randomUUID } from "node:crypto";
 import {
   type BigIntStats,
   closeSync,
+  existsSync,
   fstatSync,
   ftruncateSync,
   openSync,
@@ -102,7 +103,7 @@ export class Contents {
     try {
       const hash = await this.copy(version, fd);
       if (!hash) return undefined;
-      renameSync(draft, this.#kept(hash));
+      if (!existsSync(this.#kept(hash))) renameSync(draft, this.#kept(hash));
       return { type: "file", mode: version.mode, size: fstatSync(fd).size, source: this.#kept(hash), hash };
     } finally {
       closeSync(fd);

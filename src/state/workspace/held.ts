@@ -60,6 +60,7 @@ export function heldRule(state: State, exists: (path: string) => boolean) {
       // Whoever made `.claude` the workspace meant its files to be edited.
       if (isWithin(state.path, above)) return false;
       if (special.has(above) || isHeldName(name, parent)) return true;
+      if (name === "HEAD") return [...BARE_SETTINGS].some((sibling) => statOf(join(above, "..", sibling)));
       return BARE_SETTINGS.has(name.toLowerCase()) && exists(join(above, "../HEAD"));
     });
     if (held || !isLink) return held;

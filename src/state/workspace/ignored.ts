@@ -17,7 +17,9 @@ const isCheap = (line: string) => line.length < 200 && (line.replace(/^\*\*\//, 
 const hostRules = (path: string) => decode(readable(path) ?? Buffer.of());
 
 /** Gives the topmost ignored path at or above a path. */
-function matcher(top: string, general: string, rulesIn: (directory: string) => string) {
+export type IgnoreRule = (path: string, isDirectory: boolean) => string | undefined;
+
+function matcher(top: string, general: string, rulesIn: (directory: string) => string): IgnoreRule {
   const compile = (text: string) => (text ? ignore({ ignorecase: false, allowRelativePaths: true }).add(text) : null);
   const compiled = new Map<string, Ignore | null>();
   const verdicts = new Map<string, string | undefined>();
@@ -84,5 +86,6 @@ export async function ignoreRule({ state, contents }: Session, deltas: Delta[], 
     rules.set(directory, rule);
     return rule;
   };
-  return (path: string, isDirectory: boolean) => nearest(dirname(path))(path, isDirectory);
+  return (path: string, isDirectory: boolean) =>
+    path === state.path ? undefined : nearest(dirname(path))(path, isDirectory);
 }

@@ -1,7 +1,7 @@
 import { accessSync, constants, mkdirSync, statSync } from "node:fs";
 import { join, relative } from "node:path";
 import { buildMask } from "./mask.ts";
-import { admit, realOf, refusal } from "./places.ts";
+import { admit, mountsBelow, realOf, refusal } from "./places.ts";
 import { findSecrets } from "./secrets.ts";
 import type { MountOptions, PreparedMount } from "./types.ts";
 import { walk } from "./walk.ts";
@@ -29,9 +29,10 @@ export async function prepareMount(options: MountOptions): Promise<PreparedMount
     });
   }
   requireListable("mounted", path);
+  const mounts = mountsBelow("mounted", [path]);
   mkdirSync(options.directory, { recursive: true, mode: 0o700 });
   const { sightings } = await walk(options.directory, [path], "0");
-  const masks = await findSecrets(sightings, [path], { ...options, path });
+  const masks = await findSecrets([...sightings, ...mounts], [path], { ...options, path });
   const mask = join(options.directory, "mask");
   buildMask(mask, path, masks);
   return { path, lower: [mask, path], hidden: [...masks.keys()].map((hidden) => relative(path, hidden)).sort() };

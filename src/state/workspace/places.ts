@@ -1,10 +1,16 @@
 /** Which host paths may be shown to a sandbox at all. */
-import { realpathSync } from "node:fs";
+import { existsSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { CofferdamError, errnoOf, messageOf } from "../../errors.ts";
+import { mountTable } from "../../mount-table.ts";
 import { isWithin, stateDirectory } from "../../paths.ts";
 import { printable } from "../../text.ts";
+
+import { isRoot } from "./files.ts";
+import type { Sighting } from "./walk.ts";
+
+type Role = "the workspace" | "mounted";
 
 const KERNEL_TREES = ["/proc", "/sys", "/dev"];
 
@@ -43,8 +49,25 @@ export function refusal(role: string, path: string, { reason, fix }: { reason: s
   return new CofferdamError("workspace", `${printable(path)} cannot be ${role}: ${printable(reason)}`, { fix });
 }
 
+/**
+ * An overlay does not cross a mount point. It would show the directory underneath, which no walk sees, so root's
+ * sandboxes get such a place hidden. Without root the kernel refuses the overlay.
+ */
+export function mountsBelow(role: Role, roots: string[]): Sighting[] {
+  const points = new Set(mountTable().map(({ path }) => path));
+  return roots.flatMap((root) => {
+    const below = [...points].filter((point) => point !== root && isWithin(point, root));
+    if (below.length === 0 || isRoot())
+      return below.filter(existsSync).map((path) => ({ kind: "closed" as const, path }));
+    throw refusal(role, root, {
+      reason: `${below[0]} is a mount point, and without root an overlay cannot lie over one`,
+      fix: "Unmount it, or name a directory that does not hold it.",
+    });
+  });
+}
+
 /** The real path, if it may serve in that role. */
-export function admit(role: "the workspace" | "mounted", path: string): string {
+export function admit(role: Role, path: string): string {
   let real: string;
   try {
     real = realpathSync.native(path);

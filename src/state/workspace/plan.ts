@@ -42,6 +42,8 @@ export class Plan {
   /** Some conflict is one that keeping both versions does not settle. */
   blocked = false;
   readonly merged: string[] = [];
+  /** Conflicts that were settled for the host's version. */
+  readonly kept = new Set<string>();
   readonly beside: string[] = [];
   readonly #session: Session;
   readonly #keepBoth: boolean;
@@ -76,7 +78,8 @@ export class Plan {
 
   /** `theirs` is the sandbox's version, if it has one. */
   conflict(path: string, reason: string, theirs?: Content): void {
-    if (!this.#keepBoth) this.conflicts.push({ path, reason });
+    if (this.#keepBoth) this.kept.add(path);
+    else this.conflicts.push({ path, reason });
     if (!this.#keepBoth || !theirs) return;
     let free = `${path}.sandbox`;
     for (let n = 2; statOf(free) || this.puts.has(free); n++) free = `${path}.sandbox-${n}`;

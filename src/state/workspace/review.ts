@@ -1,6 +1,7 @@
 /** A run's unapplied work at one moment, with what `apply` would do about each part. */
 import { readdirSync, rmSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
+import { isWithin } from "../../paths.ts";
 import { Baseline, MERGE_LIMIT } from "./baseline.ts";
 import { Contents } from "./contents.ts";
 import { findDeltas, type Session } from "./deltas.ts";
@@ -8,7 +9,7 @@ import { breathe, statOf } from "./files.ts";
 import { findGitChanges, type GitChanges, gitDirectoryOf, OBJECT } from "./git/directories.ts";
 import { heldRule } from "./held.ts";
 import { removeTree } from "./helper.ts";
-import { ignoreRule } from "./ignored.ts";
+import { type IgnoreRule, ignoreRule } from "./ignored.ts";
 import { byPath } from "./names.ts";
 import { ABSENT, type Delta, readState, type State, type Version, writeState } from "./state.ts";
 import type { Change, LeftOut } from "./types.ts";
@@ -114,8 +115,13 @@ export class Review implements Session {
     for (const [directory, group] of groups)
       if (directory) this.gits.push(await findGitChanges(this, directory, group));
     if (!this.state.ended && this.gits.some((git) => git.sources.length > 0)) await this.#addLateObjects();
-    for (const git of this.gits) this.#addGit(git);
-    await this.#addTree(groups.get(undefined) ?? []);
+    const tree = groups.get(undefined) ?? [];
+    const staged = this.gits.map(
+      ({ directory, index }) => [directory, [...(index?.next.values() ?? [])].flat()] as const,
+    );
+    const ignored = await ignoreRule(this, tree, new Map(staged));
+    for (const git of this.gits) this.#addGit(git, ignored);
+    await this.#addTree(tree, ignored);
     this.items.sort(byPath);
   }
 
@@ -129,24 +135,30 @@ export class Review implements Session {
     }
   }
 
-  #addGit(git: GitChanges): void {
-    const add = (path: string, change: Omit<Change, "path">) => {
-      const item = { path, change: { path: relative(this.state.path, path), ...change, git: true as const } };
-      this.items.push(change.leftOut ? item : { ...item, git });
+  #add(item: Item, obstacle: LeftOut | undefined): void {
+    const leftOut = obstacle ?? (item.ignoredAt ? "ignored" : item.heldAt && "held");
+    if (leftOut) item.change.leftOut = leftOut;
+    if (leftOut === "ignored") item.change.under = item.ignoredAt?.slice(this.state.path.length + 1);
+    this.items.push(item);
+  }
+
+  #addGit(git: GitChanges, ignored: IgnoreRule): void {
+    // A repository that was cloned into a held or ignored directory shares that one's fate.
+    const isNew = isWithin(git.directory, this.state.path) && !statOf(git.directory);
+    const place = isNew ? { heldAt: this.held(git.directory), ignoredAt: ignored(dirname(git.directory), true) } : {};
+    const add = (path: string, what: Pick<Change, "status" | "type">, obstacle?: LeftOut) => {
+      const change: Change = { path: relative(this.state.path, path), ...what, git: true };
+      this.#add({ path, change, git: obstacle ? undefined : git, ...place }, obstacle);
     };
     for (const delta of [...git.files, ...git.logs]) add(delta.path, describe(delta));
-    for (const delta of git.leftOut) add(delta.path, { ...describe(delta), leftOut: "git" });
+    for (const delta of git.leftOut) add(delta.path, describe(delta), "git");
     for (const { name, base, next } of git.refs) {
       add(join(git.directory, name), { status: !next ? "deleted" : base ? "modified" : "added", type: "file" });
     }
     if (git.index) add(join(git.directory, "index"), { status: "modified", type: "file" });
   }
 
-  async #addTree(deltas: Delta[]): Promise<void> {
-    const staged = new Map(
-      this.gits.map(({ directory, index }) => [directory, [...(index?.next.values() ?? [])].flat()]),
-    );
-    const ignored = await ignoreRule(this, deltas, staged);
+  async #addTree(deltas: Delta[], ignored: IgnoreRule): Promise<void> {
     const parents = new Set([...this.deltas.keys()].map(dirname));
     for (const delta of deltas) {
       await breathe();
@@ -158,10 +170,7 @@ export class Review implements Session {
       const change: Change = { path: path.slice(this.state.path.length + 1), ...describe(delta) };
       const heldAt = this.held(path, next.type === "symlink");
       const ignoredAt = ignored(path, change.type === "directory");
-      const leftOut = this.#obstacle(delta) ?? (ignoredAt ? "ignored" : heldAt && "held");
-      if (leftOut) change.leftOut = leftOut;
-      if (leftOut === "ignored") change.under = ignoredAt?.slice(this.state.path.length + 1);
-      this.items.push({ path, change, delta, heldAt, ignoredAt });
+      this.#add({ path, change, delta, heldAt, ignoredAt }, this.#obstacle(delta));
     }
   }
 

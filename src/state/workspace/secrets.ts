@@ -47,23 +47,21 @@ export type Masks = Map<string, Buffer | null>;
 /** Without its NULs, a secret in UTF-16 reads like any other. */
 const textOf = (content: Buffer) => content.toString("latin1").replaceAll("\0", "");
 
-function blank(content: Buffer): Buffer | undefined {
-  const text = textOf(content);
-  const blanked = text.replace(HELPER_WITH_SECRET, "").replace(SECRET_SETTING, "").replace(URL_LOGIN, "$1");
+function blank(text: string): Buffer | undefined {
+  const blanked = text.replace(URL_LOGIN, "$1").replace(HELPER_WITH_SECRET, "").replace(SECRET_SETTING, "");
   return blanked === text ? undefined : Buffer.from(blanked, "latin1");
 }
 
 /** `path` is what the name promises, and `real` is where a symlink of that name leads. */
 function judgeFile(path: string, real: string): Buffer | null | undefined {
   const name = basename(path);
-  if (TEMPLATE.test(name) || SOURCE_CODE.test(name)) return undefined;
-  if (SECRET_NAME.test(name)) return null;
-  const content = readSmall(real);
-  if (!content) return undefined;
-  const isGitConfig = existsSync(`${dirname(path)}/HEAD`);
-  if (SETTINGS_NAME.test(name) && (isGitConfig || name !== "config")) return blank(content);
-  const text = textOf(content);
+  if (SOURCE_CODE.test(name)) return undefined;
+  if (SECRET_NAME.test(name)) return TEMPLATE.test(name) ? undefined : null;
+  const text = textOf(readSmall(real) ?? Buffer.of());
   if (PRIVATE_KEY.test(text)) return null;
+  if (TEMPLATE.test(name)) return undefined;
+  const isGitConfig = existsSync(`${dirname(path)}/HEAD`);
+  if (SETTINGS_NAME.test(name) && (isGitConfig || name !== "config")) return blank(text);
   if (/^(config|auth)\.json$/i.test(name)) {
     // These names are as often an application's settings or its translations.
     return /"(auths|refresh_token|http-basic|github-oauth|OPENAI_API_KEY)"\s*:/.test(text) ? null : undefined;

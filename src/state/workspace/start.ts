@@ -8,7 +8,7 @@ import { findLayout } from "./git/layout.ts";
 import { readGitSettings } from "./git/settings.ts";
 import { buildMask } from "./mask.ts";
 import { requireListable } from "./mount.ts";
-import { admit, realOf, refusal } from "./places.ts";
+import { admit, mountsBelow, realOf, refusal } from "./places.ts";
 import { findSecrets, type Masks } from "./secrets.ts";
 import { ABSENT, type State, upperOf, writeState } from "./state.ts";
 import type { Root, WorkspaceOptions } from "./types.ts";
@@ -60,12 +60,13 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
   const roots = [{ path }, ...layout.roots];
   const paths = roots.map((root) => root.path);
   const isShown = (file: string) => paths.some((root) => isWithin(file, root));
+  const mounts = mountsBelow("the workspace", paths);
   const stamp = String(BigInt(Date.now() + 1) * 1_000_000n);
   const walking = walk(directory, paths, stamp);
   const reading = readGitSettings(path, layout.repository?.top ?? path);
   const walked = await walking;
   try {
-    const secrets = await findSecrets(walked.sightings, paths, options);
+    const secrets = await findSecrets([...walked.sightings, ...mounts], paths, options);
     const masks = new Map(secrets);
     const shown = layout.repository && isShown(layout.repository.git) ? layout.repository : undefined;
     if (secrets.size > 0 || (shown && shown.top !== path)) {

@@ -89,6 +89,8 @@ export interface ApplyResult {
   applied: Change[];
   /** Paths that were edited on both sides and merged. */
   merged: string[];
+  /** With `keepBoth`: the paths in conflict, at which the host's version stays. */
+  kept: string[];
   /** Where `keepBoth` put the sandbox's versions. */
   beside: string[];
   leftOut: Change[];

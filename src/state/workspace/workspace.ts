@@ -115,7 +115,7 @@ export class Workspace {
       if (review.state.ended && outcome.applied.length === review.changes.length) await remove(this.#directory);
       return outcome;
     });
-    return result ?? { applied: [], merged: [], beside: [], leftOut: [], flagged: [] };
+    return result ?? { applied: [], merged: [], kept: [], beside: [], leftOut: [], flagged: [] };
   }
 
   /** Deletes the unapplied work. The sandbox must have ended. */

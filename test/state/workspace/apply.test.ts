@@ -93,7 +93,7 @@ describe("edits on the host", () => {
   test("stay in place with keepBoth", async () => {
     const project = new Project({ a: "1" });
     const workspace = await project.run("echo 2 >a", { meanwhile: "echo 3 >a; echo 4 >a.sandbox" });
-    expect((await workspace.apply([], { keepBoth: true })).beside).toEqual(["a.sandbox-2"]);
+    expect(await workspace.apply([], { keepBoth: true })).toMatchObject({ kept: ["a"], beside: ["a.sandbox-2"] });
     expect(project.tree()).toEqual({ a: "3\n", "a.sandbox": "4\n", "a.sandbox-2": "2\n" });
   });
 });

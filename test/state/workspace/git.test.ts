@@ -99,6 +99,20 @@ test("settings, hooks and pointers are never applied or run, named or not", asyn
   expect(existsSync(canary)).toBe(true);
 });
 
+test("a clone into an ignored directory is left out with it", async () => {
+  const project = Project.repository({ ...FILES, ".gitignore": "deps\n" });
+  const workspace = await project.run("git clone -q --no-hardlinks . deps/lib");
+  expect((await workspace.apply()).applied).toEqual([]);
+  await workspace.apply(["deps"]);
+  expect(project.host(`cd deps/lib; ls -d .git; ${HEALTH}`)).toBe(".git\nfirst\n");
+});
+
+test("a bare repository cannot be put together over two applies", async () => {
+  const project = new Project({ "x/config": "[core]\n" });
+  const workspace = await project.run("echo 'ref: refs/heads/main' | tee x/HEAD HEAD");
+  expect(summary(await workspace.changes())).toEqual(["A HEAD", "A x/HEAD held"]);
+});
+
 test("a commit that touches a held file is flagged", async () => {
   const project = Project.repository({ ...FILES, ".vscode/old": "" });
   const workspace = await project.run(

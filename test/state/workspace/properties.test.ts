@@ -48,7 +48,7 @@ test("after apply, and after git apply, the host has what the sandbox had", asyn
       expect(project.tree()).toEqual(treeOf(`${project.base}/seen`));
       expect(existsSync(project.directory)).toBe(false);
       if (between === 1) return;
-      if (patch) project.host("cd ../patched; git apply", patch);
+      if (patch) project.host("cd ../patched; find . -mindepth 1 -type d -empty -delete; git apply", patch);
       expect(treeOf(`${project.base}/patched`, { directories: false })).toEqual(project.tree({ directories: false }));
     },
   );

@@ -11,7 +11,7 @@ const SECRETS = {
   ".env": `KEY=${SECRET}`,
   "api/.ENV.production": SECRET,
   "deploy/id_ed25519": KEY,
-  "tls/server.pem": KEY,
+  "tls/example.test.pem": KEY,
   ".aws/config": SECRET,
   "gcp/service-account.json": JSON.stringify({ private_key: KEY }),
   ".envrc": `export API_TOKEN=${SECRET}\n`,
@@ -67,7 +67,7 @@ test("reveal shows a secret, but not a file that a credential comes from", async
   expect(project.inside(SEARCH).trim().split("\n").sort()).toEqual([
     "./.env",
     "./deploy/id_ed25519",
-    "./tls/server.pem",
+    "./tls/example.test.pem",
   ]);
 });
 

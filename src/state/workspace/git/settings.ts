@@ -8,7 +8,17 @@ import { realOf } from "../places.ts";
 import { git } from "./program.ts";
 
 /** Without these, commits inside would have no author, or files would look changed. */
-const CARRIED = ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "core.eol", "pull.rebase"];
+const CARRIED = [
+  "user.name",
+  "user.email",
+  "init.defaultbranch",
+  "core.autocrlf",
+  "core.eol",
+  "pull.rebase",
+  "filter.lfs.clean",
+  "filter.lfs.smudge",
+  "filter.lfs.process",
+];
 
 export interface GitSettings {
   setup: GuestSetup;
@@ -47,9 +57,9 @@ export async function readGitSettings(workspace: string, top: string): Promise<G
   // Everything inside is the workload's, whichever owner it shows.
   config += "[safe]\n\tdirectory = *\n";
   for (const key of CARRIED) {
-    const [section, name] = key.split(".");
+    const [, section, subsection, name] = /^(\w+)\.(?:(\w+)\.)?(\w+)$/.exec(key) ?? [];
     const value = values.get(key)?.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n");
-    if (value) config += `[${section}]\n\t${name} = "${value}"\n`;
+    if (value) config += `[${section}${subsection ? ` "${subsection}"` : ""}]\n\t${name} = "${value}"\n`;
   }
   // A repository's own settings may name any file of the host's as its ignore file.
   const rules = excludes === expand(usual) || /ignore|exclude/i.test(excludes) ? readable(excludes) : undefined;
