@@ -7,4 +7,10 @@ export type * from "./policy/types.ts";
 export type { FileInfo, Files } from "./sandbox/files.ts";
 export { Sandbox } from "./sandbox/sandbox.ts";
 export type * from "./sandbox/types.ts";
-export type { ApplyOptions, ApplyResult, Change, LeftOut } from "./state/workspace/index.ts";
+export {
+  type ApplyOptions,
+  type ApplyResult,
+  type Change,
+  ConflictError,
+  type LeftOut,
+} from "./state/workspace/index.ts";

@@ -5,6 +5,7 @@ import type { PolicyFlags } from "../policy/types.ts";
 import { findRun, runDirectory, workspaceOf } from "../sandbox/runs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
 import { Workspace } from "../state/workspace/index.ts";
+import { asGiven } from "./arguments.ts";
 import { attach, onTerminal, terminalOptions } from "./attach.ts";
 import { complain, toJson } from "./output.ts";
 import { formatReceipt } from "./receipt.ts";
@@ -32,7 +33,8 @@ function deferSignals(): () => NodeJS.Signals | undefined {
   return () => received;
 }
 
-export async function run(command: string[], flags: RunFlags): Promise<number> {
+export async function run(words: string[], flags: RunFlags): Promise<number> {
+  const command = asGiven(words);
   const workspace = flags.workspace ?? earlierWorkspace(flags.continue);
   const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, workspace } });
   const interruption = deferSignals();

@@ -24,7 +24,7 @@ export interface HttpRequest extends Destination {
 /** What a layer needs to have inside the sandbox. */
 export interface GuestSetup {
   env: Record<string, string>;
-  /** Keys are absolute paths below `/etc`, read-only inside, or start with `~/` for the sandbox's home. */
+  /** Keys are absolute paths, read-only inside, or start with `~/` for the sandbox's home. */
   files: Record<string, string | Uint8Array>;
 }
 

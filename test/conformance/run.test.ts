@@ -16,6 +16,14 @@ describe.each(TIERS)("on %s", (tier) => {
     expect(stderr).toMatch(new RegExp(`^cofferdam: run [0-9a-f]{12} on ${tier}, exit 0`));
   });
 
+  test("so do arguments that are not UTF-8", async () => {
+    const line = ['"$@" "$(printf "a\\377")"', "sh", process.execPath, CLI, "run", ...on(tier), "--"];
+    const { stdout } = await start(["sh", "-c", ...line, "sh", "-c", 'printf %s "$0" | od -An -tx1'], {
+      cwd: directory(),
+    }).done;
+    expect(stdout).toBe(" 61 ff\n");
+  });
+
   test.each([
     [["sh", "-c", "exit 7"], 7],
     [["sh", "-c", "kill -TERM $$"], 143],

@@ -10,7 +10,7 @@ import { ObjectStore } from "./git/objects.ts";
 import { hostTips } from "./git/refs.ts";
 import { withLock } from "./helper.ts";
 import { type Journal, Overtaken, performAll, recover, writeJournal } from "./journal.ts";
-import { lineage } from "./names.ts";
+import { lineage } from "./lineage.ts";
 import { Plan } from "./plan.ts";
 import { announceApply } from "./recovery.ts";
 import type { Item, Review } from "./review.ts";

@@ -1,13 +1,14 @@
 /** What each path held when the sandbox got it, or when it was last applied. Changes are measured from here. */
 import { constants } from "node:fs";
 import { basename, dirname, join, relative } from "node:path";
+import { decode, encode } from "../../bytes.ts";
 import { type Contents, hostVersion } from "./contents.ts";
 import { namesIn, readSmall, statOf } from "./files.ts";
 import { INDEX_LIMIT, type IndexEntry, parseIndex } from "./git/index-file.ts";
 import { hashOf } from "./git/layout.ts";
 import { ObjectStore } from "./git/objects.ts";
+import { lineage } from "./lineage.ts";
 import { type EarlyRecord, Manifest } from "./manifest.ts";
-import { decode, encode, lineage } from "./names.ts";
 import { ABSENT, type State, type Version } from "./state.ts";
 
 const { S_IFDIR, S_IFLNK, S_IFMT, S_IFREG } = constants;

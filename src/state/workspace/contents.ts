@@ -14,11 +14,11 @@ import {
   writeSync,
 } from "node:fs";
 import { join } from "node:path";
+import { encode } from "../../bytes.ts";
 import { errnoOf } from "../../errors.ts";
 import { isWithin } from "../../paths.ts";
 import { breathe, ifPresent, linkTarget, openFile } from "./files.ts";
 import { helper } from "./helper.ts";
-import { encode } from "./names.ts";
 import { ABSENT, type FileVersion, type Version } from "./state.ts";
 
 const CHUNK = 1 << 20;

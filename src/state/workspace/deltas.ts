@@ -3,7 +3,7 @@ import type { Baseline } from "./baseline.ts";
 import { type Contents, hostVersion, modeAfter } from "./contents.ts";
 import { breathe, statOf } from "./files.ts";
 import { readView } from "./layer.ts";
-import { byPath } from "./names.ts";
+import { byPath } from "./lineage.ts";
 import type { Delta, State, Version } from "./state.ts";
 
 /** One process's hold on a run's workspace, for as long as it has the lock. */

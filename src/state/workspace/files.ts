@@ -14,8 +14,8 @@ import {
   writeFileSync,
 } from "node:fs";
 import { basename, dirname } from "node:path";
+import { decode, encode } from "../../bytes.ts";
 import { errnoOf } from "../../errors.ts";
-import { decode, encode } from "./names.ts";
 
 const O_PATH = 0o10000000;
 const { O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = constants;

@@ -2,7 +2,7 @@
 import { dirname, join } from "node:path";
 import { isWithin } from "../../paths.ts";
 import { namesIn, statOf } from "./files.ts";
-import { lineage } from "./names.ts";
+import { lineage } from "./lineage.ts";
 import { realOf } from "./places.ts";
 import type { State } from "./state.ts";
 

@@ -1,12 +1,13 @@
 /** What git ignores: by the host's rules, or by those that the sandbox wrote and that `apply` will bring along. */
 import { basename, dirname, join, relative } from "node:path";
 import ignore, { type Ignore } from "ignore";
+import { decode } from "../../bytes.ts";
 import type { Session } from "./deltas.ts";
 import { statOf } from "./files.ts";
 import { type IndexEntry, readIndex } from "./git/index-file.ts";
 import { hashOf, repositoryAt } from "./git/layout.ts";
 import { readable } from "./git/settings.ts";
-import { decode, lineage } from "./names.ts";
+import { lineage } from "./lineage.ts";
 import type { Delta } from "./state.ts";
 
 const SANDBOX_RULES_LIMIT = 64 << 10;

@@ -1,13 +1,14 @@
 /** `--continue`: lays an ended run's unapplied work into a new run's upper layers, with the bases that it had. */
 import { chmodSync, closeSync, lchownSync, linkSync, mkdirSync, openSync, statSync, symlinkSync } from "node:fs";
 import { dirname, relative } from "node:path";
+import { encode, toFields } from "../../bytes.ts";
 import { CofferdamError } from "../../errors.ts";
 import { isWithin } from "../../paths.ts";
 import { printable, shellWord } from "../../text.ts";
 import { Contents } from "./contents.ts";
 import { at, breathe, isRoot, statOf } from "./files.ts";
 import { helper, withLock } from "./helper.ts";
-import { byPath, encode, lineage, toFields } from "./names.ts";
+import { byPath, lineage } from "./lineage.ts";
 import { settleJournal } from "./recovery.ts";
 import { Review } from "./review.ts";
 import { ABSENT, type Delta, type FileVersion, hasState, type State, upperOf, writeState } from "./state.ts";

@@ -1,10 +1,11 @@
 /** Turns an overlay's upper layer into what the sandbox sees at each path that it may have changed. */
 import { join } from "node:path";
+import { fields } from "../../bytes.ts";
 import type { Baseline } from "./baseline.ts";
 import { hostVersion } from "./contents.ts";
 import { breathe, namesIn, statOf } from "./files.ts";
 import { helper } from "./helper.ts";
-import { fields, lineage } from "./names.ts";
+import { lineage } from "./lineage.ts";
 import { ABSENT, type State, upperOf, type Version } from "./state.ts";
 
 export interface View {

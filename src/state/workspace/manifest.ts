@@ -1,8 +1,8 @@
 /** Reads what the walk recorded. native/workspace/{walk,early}.c write both files, in this machine's byte order. */
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { encode } from "../../bytes.ts";
 import { ifPresent } from "./files.ts";
-import { encode } from "./names.ts";
 
 const ENTRY_SIZE = 16;
 const RECORD_SIZE = 32;

@@ -1,9 +1,10 @@
 /** The mask: an overlay layer above the host's directory, so that hiding a file never touches it. */
 import { chmodSync, chownSync, linkSync, lstatSync, mkdirSync, type Stats, utimesSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { encode } from "../../bytes.ts";
 import { isWithin } from "../../paths.ts";
 import { isRoot } from "./files.ts";
-import { encode, lineage } from "./names.ts";
+import { lineage } from "./lineage.ts";
 import type { Masks } from "./secrets.ts";
 
 function imitate(path: Buffer, original: Stats): void {

@@ -1,10 +1,10 @@
 /** One file's part of a patch, in git's format. */
 import { createHash } from "node:crypto";
 import { deflateSync } from "node:zlib";
+import { decode, encode } from "../../bytes.ts";
 import { printable } from "../../text.ts";
 import type { HashName } from "./git/index-file.ts";
 import { type Edit, findEdits, isBinary, linesOf } from "./lines.ts";
-import { decode, encode } from "./names.ts";
 
 const CONTEXT = 3;
 const TEXT_LIMIT = 16 << 20;

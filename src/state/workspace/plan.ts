@@ -6,8 +6,8 @@ import { MERGE_LIMIT } from "./baseline.ts";
 import { hostVersion, modeAfter } from "./contents.ts";
 import type { Session } from "./deltas.ts";
 import { namesIn, statOf } from "./files.ts";
+import { lineage } from "./lineage.ts";
 import { merge } from "./lines.ts";
-import { lineage } from "./names.ts";
 import type { Delta, FileVersion, Version } from "./state.ts";
 import type { Conflict } from "./types.ts";
 

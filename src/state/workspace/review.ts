@@ -10,7 +10,7 @@ import { findGitChanges, type GitChanges, gitDirectoryOf, OBJECT } from "./git/d
 import { heldRule } from "./held.ts";
 import { removeTree } from "./helper.ts";
 import { type IgnoreRule, ignoreRule } from "./ignored.ts";
-import { byPath } from "./names.ts";
+import { byPath } from "./lineage.ts";
 import { ABSENT, type Delta, readState, type State, type Version, writeState } from "./state.ts";
 import type { Change, LeftOut } from "./types.ts";
 

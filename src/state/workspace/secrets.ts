@@ -4,7 +4,7 @@ import { basename, dirname, relative } from "node:path";
 import { errnoOf } from "../../errors.ts";
 import { isWithin } from "../../paths.ts";
 import { readSmall, statOf } from "./files.ts";
-import { lineage } from "./names.ts";
+import { lineage } from "./lineage.ts";
 import { realOf } from "./places.ts";
 import type { MountOptions } from "./types.ts";
 import type { Sighting } from "./walk.ts";

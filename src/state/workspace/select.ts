@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import { CofferdamError } from "../../errors.ts";
 import { isWithin } from "../../paths.ts";
 import { printable } from "../../text.ts";
-import { lineage } from "./names.ts";
+import { lineage } from "./lineage.ts";
 import type { Item, Review } from "./review.ts";
 
 /**

@@ -13,11 +13,12 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, join } from "node:path";
+import { encode } from "../../bytes.ts";
 import { isWithin } from "../../paths.ts";
 import type { Session } from "./deltas.ts";
 import { at, breathe, isRoot, openFile, statOf, using } from "./files.ts";
 import { flush, type Journal, markOf, Overtaken, type Step } from "./journal.ts";
-import { encode, lineage } from "./names.ts";
+import { lineage } from "./lineage.ts";
 import type { Content, Plan } from "./plan.ts";
 
 const mountOf = (path: string) =>

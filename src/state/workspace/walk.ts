@@ -1,8 +1,8 @@
 /** The one walk at the start of a run. */
 import { spawn } from "node:child_process";
+import { fields, toFields } from "../../bytes.ts";
 import { HELPER_PATH } from "../../paths.ts";
 import { helperFailure } from "./helper.ts";
-import { fields, toFields } from "./names.ts";
 import { SECRET_NAMES } from "./secrets.ts";
 
 /** Nobody merges these by hand, so the early copy passes over them. */

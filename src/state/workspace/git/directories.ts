@@ -4,7 +4,7 @@ import { isWithin } from "../../../paths.ts";
 import { MERGE_LIMIT } from "../baseline.ts";
 import type { Session } from "../deltas.ts";
 import { readSmall, statOf } from "../files.ts";
-import { lineage } from "../names.ts";
+import { lineage } from "../lineage.ts";
 import type { Plan } from "../plan.ts";
 import type { Delta, State } from "../state.ts";
 import { findRefChanges, isRefName, isRefValue, planRefs, type RefChange } from "./refs.ts";

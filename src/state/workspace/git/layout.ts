@@ -1,10 +1,11 @@
 /** Finds the repository that a workspace belongs to. Its pointers may have come from anyone, so each is checked. */
 import { existsSync } from "node:fs";
 import { basename, dirname, join, relative, resolve } from "node:path";
+import { decode, encode } from "../../../bytes.ts";
 import { isWithin } from "../../../paths.ts";
 import { printable, shellWord } from "../../../text.ts";
 import { statOf } from "../files.ts";
-import { decode, encode, lineage } from "../names.ts";
+import { lineage } from "../lineage.ts";
 import { isWholeHome, objectionTo, realOf } from "../places.ts";
 import type { State } from "../state.ts";
 import type { HashName } from "./index-file.ts";

@@ -1,7 +1,7 @@
 /** Reads a host repository's objects through an empty repository of our own, so that no setting, ref or hook is read. */
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { fields } from "../names.ts";
+import { fields } from "../../../bytes.ts";
 import { commonOf, hashOf } from "./layout.ts";
 import { git } from "./program.ts";
 

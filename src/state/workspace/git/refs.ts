@@ -1,8 +1,8 @@
 /** Refs by their values. Either side may pack them at any time, so their files say nothing about what changed. */
 import { join } from "node:path";
+import { decode, encode } from "../../../bytes.ts";
 import type { Session } from "../deltas.ts";
 import { namesIn, readSmall, statOf } from "../files.ts";
-import { decode, encode } from "../names.ts";
 import type { Plan } from "../plan.ts";
 import type { Delta, Version } from "../state.ts";
 

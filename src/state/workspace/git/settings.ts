@@ -1,9 +1,9 @@
 /** The few git settings of the user's that matter inside. */
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
+import { fields } from "../../../bytes.ts";
 import type { GuestSetup } from "../../../policy/ports.ts";
 import { readSmall } from "../files.ts";
-import { fields } from "../names.ts";
 import { realOf } from "../places.ts";
 import { git } from "./program.ts";
 

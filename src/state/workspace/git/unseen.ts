@@ -1,8 +1,9 @@
 /** Keeps git inside from taking a file that it cannot see for a deleted one. */
 import { dirname, join, relative } from "node:path";
+import { encode } from "../../../bytes.ts";
 import { isWithin } from "../../../paths.ts";
 import { namesIn, readSmall } from "../files.ts";
-import { encode, lineage } from "../names.ts";
+import { lineage } from "../lineage.ts";
 import type { Masks } from "../secrets.ts";
 import { formatIndex, INDEX_LIMIT, readIndex, SKIP_WORKTREE } from "./index-file.ts";
 import { hashOf, type Repository, repositoryAt } from "./layout.ts";

@@ -1,4 +1,4 @@
-/** File names are bytes. Here a byte that is not UTF-8 is the lone surrogate U+DC00 + byte, so that none is lost. */
+/** File names and arguments are bytes. Here a byte that is not UTF-8 is the lone surrogate U+DC00 + byte, so that none is lost. */
 import { isUtf8 } from "node:buffer";
 
 const ESCAPED_BYTE = /([\udc80-\udcff])/u;
@@ -31,16 +31,4 @@ export function fields(bytes: Buffer): string[] {
 
 export function toFields(list: Iterable<string>): Buffer {
   return encode([...list].map((field) => `${field}\0`).join(""));
-}
-
-/** `path` and the directories above it, nearest first, down from but without `top`. */
-export function lineage(path: string, top = "/"): string[] {
-  const paths: string[] = [];
-  for (let end = path.length; end > top.length; end = path.lastIndexOf("/", end - 1)) paths.push(path.slice(0, end));
-  return paths;
-}
-
-/** Orders a directory before what it holds. */
-export function byPath(left: { path: string }, right: { path: string }): number {
-  return left.path < right.path ? -1 : Number(left.path > right.path);
 }
