@@ -26,3 +26,8 @@ export function explain({ reason, rule, fix }: Grounds, target: string, run: str
   const error = `cofferdam refused ${target}: ${reason}${advice ? `. ${advice}` : ""}`;
   return { error, decision: "deny", target, reason, rule, fix: advice };
 }
+
+/** For a `catch` that leaves any other failure for later. */
+export function unlessRefused(error: unknown): undefined {
+  if (error instanceof Refused) throw error;
+}

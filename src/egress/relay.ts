@@ -3,6 +3,7 @@ import type { OnReadOpts, Socket } from "node:net";
 import { Duplex, PassThrough, pipeline, type Transform } from "node:stream";
 import { type Connection, type Context, ignore } from "./context.ts";
 import type { Dialer } from "./dial.ts";
+import { unlessRefused } from "./refusal.ts";
 import { report } from "./report.ts";
 import type { Router } from "./routes.ts";
 
@@ -76,8 +77,10 @@ export async function relay(
   try {
     // Under a wildcard rule the name itself carries data out.
     budget.open(destination.host.length);
-    const route = await router.find(destination, "tcp");
+    const finding = router.find(destination, "tcp");
+    await finding.catch(unlessRefused);
     parent = record({ type: "egress", parent, decision: "allow", target, reason, protocol: "tcp" });
+    const route = await finding;
 
     const terminator = credentials.terminator(destination);
     if (terminator) {

@@ -4,9 +4,11 @@ import http from "node:http";
 import net from "node:net";
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
+import { pipeline } from "node:stream";
+import tls from "node:tls";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { bypasses, proxyFor } from "../../src/egress/proxy.ts";
-import { listen } from "../support/upstream.ts";
+import { listen, makeCertificates } from "../support/upstream.ts";
 import { eventually, fileWith, run, startGateway, tcpServer, temporaryDirectory, upstream } from "./gateway.ts";
 import { startTinyproxy } from "./tinyproxy.ts";
 
@@ -47,6 +49,12 @@ describe("addresses", () => {
     expect(lookUp).not.toHaveBeenCalled();
     const response = await box.request("https://gone.example.test");
     expect(response).toMatchObject({ status: 502, text: expect.stringContaining("ENOTFOUND") });
+    expect(
+      box
+        .egress()
+        .slice(2)
+        .map(({ failed }) => failed),
+    ).toEqual([undefined, true]);
     expect(lookUp.mock.calls).toEqual([["gone.example.test", { all: true }]]);
   });
 
@@ -141,6 +149,20 @@ describe("a company proxy", () => {
     await eventually(() => expect(proxy.log()).toContain(`CONNECT 127.0.0.1:${api.port}`));
     expect(api.requests[0].headers).not.toHaveProperty("proxy-authorization");
     expect(JSON.stringify([box.events, box.gateway.setup.env])).not.toMatch(/made.{1,3}up/);
+  });
+
+  test("may itself be behind TLS", async () => {
+    const [proxy, api] = [await setUp(), await upstream()];
+    const { ca, ...identity } = await makeCertificates(["127.0.0.1"]);
+    const front = await listen(
+      tls.createServer(identity, (socket) => pipeline(socket, net.connect(proxy.port, "127.0.0.1"), socket, () => {})),
+    );
+    onTestFinished(() => front.close());
+    const egress = { ...api.egress, proxy: { url: `https://127.0.0.1:${front.port}` } };
+    expect((await (await startGateway(egress)).request(api.url)).status).toBe(502);
+    const trusting = await startGateway({ ...egress, upstreamCa: [api.caFile, fileWith(ca)] });
+    expect((await trusting.request(api.url)).text).toBe("ok");
+    await eventually(() => expect(proxy.log()).toContain(`CONNECT 127.0.0.1:${api.port}`));
   });
 
   test("carries a tunnel whose server speaks first", async () => {

@@ -4,7 +4,7 @@ import { formatSize } from "../../policy/units.ts";
 import type { Ruling } from "../access.ts";
 import type { Connection, Context } from "../context.ts";
 import type { Dialer } from "../dial.ts";
-import { Refused } from "../refusal.ts";
+import { Refused, unlessRefused } from "../refusal.ts";
 import type { Route, Router } from "../routes.ts";
 import { Http1Client, isForwarded } from "./client1.ts";
 import type { Http2Client } from "./client2.ts";
@@ -72,6 +72,8 @@ export class Inspector {
     if ("refused" in attached) throw new Refused({ reason: attached.refused, fix: attached.fix });
     if ("answer" in attached) return this.#answer(transfer, attached, ruling.reason);
     const outbound = served && "headers" in served.verdict ? served.verdict : attached;
+    // As with any failure to get through, the request is logged first.
+    if (!route) transfer.allow(ruling.reason);
     await this.#forward(transfer, request, outbound, route ?? (await finding), ruling.reason);
   }
 
@@ -143,10 +145,6 @@ export class Inspector {
     if (transfer.over || !exchange.bodyIsWhole()) throw new Error("the client left");
     return Buffer.concat(chunks);
   }
-}
-
-function unlessRefused(error: unknown): undefined {
-  if (error instanceof Refused) throw error;
 }
 
 function withLoggableRule(ruling: Ruling & { effect: "deny" }, { path }: HttpRequest) {
