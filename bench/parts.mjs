@@ -33,6 +33,18 @@ async function compare(routes, rounds, unit, measure) {
   });
 }
 
+/** The routes that the targets are about: like srt, the container shares the host's kernel. */
+function sharedKernel(stage) {
+  return {
+    "no sandbox": stage.direct,
+    "srt, HTTP through its proxy": stage.srtProxy,
+    "srt, a tunnel through its proxy": stage.srtTunnel,
+    "container, relayed": stage.relayed("container"),
+    "container, inspected HTTP": stage.inspected("container"),
+    "container, inspected HTTPS with a credential": stage.withCredential("container"),
+  };
+}
+
 export async function start(stage) {
   console.log("Cold start of the CLI: `true`, under a policy file that allows one host");
   const routes = {
@@ -55,12 +67,7 @@ export async function start(stage) {
 export async function throughput(stage) {
   console.log("Throughput: one download of 1 GB by curl");
   const routes = {
-    "no sandbox": stage.direct,
-    "srt, HTTP through its proxy": stage.srtProxy,
-    "srt, a tunnel through its proxy": stage.srtTunnel,
-    "container, relayed": stage.relayed("container"),
-    "container, inspected HTTP": stage.inspected("container"),
-    "container, inspected HTTPS with a credential": stage.withCredential("container"),
+    ...sharedKernel(stage),
     "gVisor, relayed (0.2 GB)": { ...stage.relayed("gvisor"), bytes: GB / 5 },
     "gVisor, inspected HTTP (0.2 GB)": { ...stage.inspected("gvisor"), bytes: GB / 5 },
   };
@@ -79,12 +86,7 @@ export async function throughput(stage) {
 export async function requests(stage) {
   console.log(`Time for each of ${REQUESTS} small requests on one connection`);
   const routes = {
-    "no sandbox": stage.direct,
-    "srt, HTTP through its proxy": stage.srtProxy,
-    "srt, a tunnel through its proxy": stage.srtTunnel,
-    "container, relayed": stage.relayed("container"),
-    "container, inspected HTTP": stage.inspected("container"),
-    "container, inspected HTTPS with a credential": stage.withCredential("container"),
+    ...sharedKernel(stage),
     "gVisor, inspected HTTP": stage.inspected("gvisor"),
   };
   const [direct, srt, , , inspected] = await compare(routes, 5, "µs", async (route) => {
