@@ -38,7 +38,12 @@ export async function run(words: string[], flags: RunFlags): Promise<number> {
   const workspace = flags.workspace ?? earlierWorkspace(flags.continue);
   const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, workspace } });
   const interruption = deferSignals();
-  const box = await Sandbox.create(policy, { command, continue: flags.continue, interactive: onTerminal() });
+  const box = await Sandbox.create(policy, {
+    command,
+    continue: flags.continue,
+    interactive: onTerminal(),
+    onProgress: complain,
+  });
   try {
     const signal = interruption();
     if (signal) return 128 + constants.signals[signal];

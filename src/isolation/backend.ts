@@ -10,10 +10,18 @@ export interface Capabilities {
   sharesKernel: boolean;
   /** The classes of refusal that reach the log. */
   logs: readonly string[];
+  /** What it runs: any Linux program, or only `js`, `python` and WASI modules. */
+  programs: "linux" | "wasm";
+  /** It can take an image as its root file system. */
+  images: boolean;
+  /** What a snapshot holds: files alone, or memory and running processes too. */
+  snapshots: "files" | "memory";
 }
 
 /** What the workload sees of the host. */
 export interface View {
+  /** In place of the host's system directories. `layers` has the top one first. With `root`, the workload is uid 0. */
+  image?: { layers: string[]; root: boolean };
   /** Copy-on-write: each is an overlay at `path`. `lower` has the top layer first. */
   overlays: { path: string; lower: string[]; upper: string; work: string }[];
   /** Read-only: the layers of a directory, or a single file. */
@@ -49,6 +57,13 @@ export interface MachineEvents {
 export interface MachineSpec extends View {
   /** A private directory for what the workload writes outside the overlays. */
   scratch: string;
+  policy: Policy;
+  /** What will be run, where that is known. */
+  command?: string[];
+  /** A directory that `checkpoint` wrote, to start from. It is shared with other restores, and must not be changed. */
+  restore?: string;
+  /** Tells a person about something slow, such as a download. */
+  progress(text: string): void;
   limits: Policy["limits"];
   cgroups: CgroupPort;
   on: MachineEvents;
@@ -67,6 +82,12 @@ export interface Machine {
   stopped: Promise<string>;
   /** Settles when its namespaces are gone too. */
   gone: Promise<void>;
+  /** A microVM that runs without KVM. */
+  emulated?: boolean;
+  /** What was verified before any workload could start, for the log. */
+  checks?: Record<string, boolean>;
+  /** Where the tier declares `memory` snapshots: saves memory and processes into a new directory, and goes on. */
+  checkpoint?(directory: string): Promise<void>;
   stop(): void;
 }
 

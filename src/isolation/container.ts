@@ -36,7 +36,13 @@ function devices(memory: number): Step[] {
 
 export const container: Backend = {
   tier: "container",
-  capabilities: { sharesKernel: true, logs: ["dns", "egress", "credential", "limit"] },
+  capabilities: {
+    sharesKernel: true,
+    logs: ["dns", "egress", "credential", "limit"],
+    programs: "linux",
+    images: true,
+    snapshots: "files",
+  },
   start(spec) {
     const { pids, disk, memory } = spec.limits;
     const ids = singleId();

@@ -68,7 +68,13 @@ function engineSteps(spec: MachineSpec, runsc: string): Step[] {
 
 export const gvisor: Backend = {
   tier: "gvisor",
-  capabilities: { sharesKernel: false, logs: ["dns", "egress", "credential", "limit"] },
+  capabilities: {
+    sharesKernel: false,
+    logs: ["dns", "egress", "credential", "limit"],
+    programs: "linux",
+    images: true,
+    snapshots: "memory",
+  },
   start(spec) {
     const runsc = findRunsc(spec.overlays.map(({ path }) => path));
     const ids = severalIds(ENGINE_IDS);

@@ -26,6 +26,7 @@ export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation">
   /** Records what has happened already, and so never throws. */
   note(event: EventInput): void;
   revoked(): void;
+  progress?(text: string): void;
 }
 
 /** The layers, once all are in place. */
@@ -65,6 +66,7 @@ export class Layers {
 
   async assemble(): Promise<Assembly> {
     const { id, policy, backend, cgroups, command = [], from, record, note, revoked, limit, violation } = this.#options;
+    const { progress = () => {} } = this.#options;
     const { tenant, agent, task } = policy;
     await requireFitStorage(this.#directory);
     const broker = await Broker.create({
@@ -97,7 +99,16 @@ export class Layers {
     const sources = { id, policy, workspace, scratch, secrets, gateway: gateway.setup, credentials: broker.setup };
     const { view, env, hidden } = await composeView({ ...sources, command: command[0] });
     const on = { ...this.#network, limit, violation };
-    this.#machine = await backend.start({ ...view, scratch, limits: policy.limits, cgroups, on });
+    this.#machine = await backend.start({
+      ...view,
+      scratch,
+      policy,
+      command,
+      progress,
+      limits: policy.limits,
+      cgroups,
+      on,
+    });
     await workspace.watch();
     return { gateway, workspace, machine: this.#machine, env, hidden, refuseSecrets };
   }

@@ -70,6 +70,7 @@ export class Supervisor {
       },
       record: this.log.record,
       note: this.log.note,
+      progress: options.onProgress,
       revoked: () => this.end("revoked", `the agent ${agent} was revoked`),
       limit: (limit) => this.#onLimit(limit),
       violation: (reason) => this.end("failed", `the guest broke its protocol: ${reason}`),

@@ -11,6 +11,8 @@ export interface SandboxOptions {
   command?: string[];
   /** A person is at it, so there is no timeout unless the policy sets one. */
   interactive?: boolean;
+  /** Hears of slow steps of the start, such as pulling an image. */
+  onProgress?(text: string): void;
 }
 
 export interface SpawnOptions {
