@@ -2,7 +2,9 @@
 import { Command } from "commander";
 import manifest from "../../package.json" with { type: "json" };
 import { reclaim } from "../sandbox/reclaim.ts";
+import { register as registerImage } from "./image.ts";
 import { complain } from "./output.ts";
+import { register as registerSnapshot } from "./snapshot.ts";
 
 const USAGE_ERROR = 125;
 const RUN = "an id, a unique prefix of one, or last";
@@ -18,6 +20,8 @@ function handler<Args extends unknown[]>(load: () => Promise<(...args: Args) => 
     if (typeof code === "number") process.exitCode = code;
   };
 }
+
+export type Handler = typeof handler;
 
 function addRun(root: Command): void {
   root
@@ -171,5 +175,6 @@ export function program(): Command {
     .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "").trimEnd()) })
     .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : USAGE_ERROR));
   for (const add of [addRun, addWork, addLive, addSetUp]) add(root);
+  for (const register of [registerImage, registerSnapshot]) register(root, handler);
   return root;
 }

@@ -1,8 +1,10 @@
 import { CofferdamError } from "../errors.ts";
-import type { Policy } from "../policy/types.ts";
+import type { Isolation, Policy } from "../policy/types.ts";
 import type { Backend } from "./backend.ts";
 import { container } from "./container.ts";
 import { gvisor } from "./gvisor.ts";
+import { microvm } from "./microvm/index.ts";
+import { wasm } from "./wasm/index.ts";
 
 export type { Backend, Capabilities, Enforcers, Limit, Machine, MachineEvents, View } from "./backend.ts";
 export { USER } from "./etc.ts";
@@ -11,19 +13,14 @@ export { requireFitStorage } from "./storage.ts";
 export { findToolchains } from "./toolchains.ts";
 export { GUEST_HELPER } from "./tree.ts";
 
-/** The tiers that this release provides, weakest first. */
-export const BACKENDS: readonly Backend[] = [container, gvisor];
+/** Every tier. The last two keep their own weight out of this module, and load it when they start. */
+export const BACKENDS: Readonly<Record<Isolation, Backend>> = { container, gvisor, microvm, wasm };
 
 /** A run never gets less than it asks for. */
 export function backendFor({ isolation, image }: Policy): Backend {
-  const backend = BACKENDS.find(({ tier }) => tier === isolation);
-  if (!backend) {
-    throw new CofferdamError("isolation", `this release has no ${isolation} tier`, {
-      fix: `Its tiers are ${BACKENDS.map(({ tier }) => tier).join(" and ")}, under the trusted and generated profiles.`,
-    });
-  }
-  if (!image) return backend;
-  throw new CofferdamError("isolation", "this release cannot run an image", {
-    fix: "Leave it out, to use the host's programs.",
+  const backend = BACKENDS[isolation];
+  if (!image || backend.capabilities.images) return backend;
+  throw new CofferdamError("isolation", `the ${isolation} tier takes no image`, {
+    fix: "Leave it out, or choose another tier.",
   });
 }

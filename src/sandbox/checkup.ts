@@ -2,7 +2,7 @@
 import { mkdirSync, mkdtempSync } from "node:fs";
 import { join } from "node:path";
 import { CofferdamError, messageOf } from "../errors.ts";
-import { BACKENDS, type Enforcers, GUEST_HELPER } from "../isolation/index.ts";
+import { type Enforcers, GUEST_HELPER } from "../isolation/index.ts";
 import { stateDirectory } from "../paths.ts";
 import type { Isolation } from "../policy/types.ts";
 import { removeTree } from "../state/workspace/index.ts";
@@ -51,7 +51,7 @@ export async function checkTiers(): Promise<TierReport[]> {
   process.env.COFFERDAM_HOME = join(trial, "state");
   try {
     const reports: TierReport[] = [];
-    for (const { tier } of BACKENDS) reports.push(await tryTier(tier, workspace));
+    for (const tier of ["container", "gvisor"] as const) reports.push(await tryTier(tier, workspace));
     return reports;
   } finally {
     process.env.COFFERDAM_HOME = home;

@@ -1,0 +1,3 @@
+import type { Backend } from "../backend.ts";
+
+export const wasm = undefined as unknown as Backend;
