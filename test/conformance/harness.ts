@@ -11,7 +11,8 @@ import { mountTable } from "../../src/mount-table.ts";
 import { removeTree } from "../../src/state/workspace/helper.ts";
 
 export { Sandbox };
-export const TIERS = ["container", "gvisor"] as const;
+/** COFFERDAM_TEST_TIERS runs the whole suite on others, such as the emulated microVM, which is too slow for every run. */
+export const TIERS = process.env.COFFERDAM_TEST_TIERS?.split(",") ?? ["container", "gvisor"];
 export const IS_ROOT = process.getuid?.() === 0;
 export const CLI = fileURLToPath(new URL("../../dist/cofferdam.cjs", import.meta.url));
 
