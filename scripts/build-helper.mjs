@@ -25,7 +25,7 @@ mkdirSync(`${root}dist`, { recursive: true });
 compile(
   "cofferdam-helper",
   sources.filter((name) => !isPreload(name)),
-  ["-fstack-protector-strong", "-static-pie", "-fPIE"],
+  ["-fstack-protector-strong", "-static-pie", "-fPIE", "-pthread"],
 );
 compile("gvisor-preload.so", sources.filter(isPreload), [
   "-shared",

@@ -1,11 +1,9 @@
 // Builds dist/: the helper, the command and the library as bundles, and the library's types.
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { setFlagsFromString } from "node:v8";
-import { Script } from "node:vm";
 import { build } from "esbuild";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
@@ -70,14 +68,26 @@ function licencesOf(inputs) {
   );
 }
 
+function bytecodeOf(source) {
+  const options = {
+    input: source,
+    env: { PATH: process.env.PATH },
+    stdio: ["pipe", "pipe", "ignore"],
+    maxBuffer: 1 << 26,
+  };
+  return execFileSync(process.execPath, [join(root, "scripts/bytecode.mjs"), dist], options);
+}
+
 /** src/cli/boot.ts reads this: the source's length, the source, and its bytecode. */
-async function buildCommand() {
+async function buildCommand(helper) {
   const boot = await build({ ...SHARED, entryPoints: ["src/cli/boot.ts"], format: "cjs" });
   const { outputFiles, metafile } = await build({
     ...SHARED,
     entryPoints: ["src/cli/main.ts"],
     format: "cjs",
     metafile: true,
+    minifyWhitespace: true,
+    lineLimit: 200,
     // A script has no `import()`, so what is loaded late goes through `require`.
     supported: { "dynamic-import": false },
     define: { "import.meta.url": "bundleUrl" },
@@ -86,17 +96,15 @@ async function buildCommand() {
     },
     footer: { js: "})" },
   });
-  const [{ text, contents }] = outputFiles;
-  setFlagsFromString("--no-lazy");
-  const script = new Script(text);
-  setFlagsFromString("--lazy");
+  const [{ contents }] = outputFiles;
   const length = Buffer.alloc(4);
   length.writeUInt32LE(contents.length);
-  replace("cli.bundle", Buffer.concat([length, contents, script.createCachedData()]));
+  await helper;
+  replace("cli.bundle", Buffer.concat([length, contents, bytecodeOf(contents)]));
   replace("cofferdam.cjs", boot.outputFiles[0].contents, 0o755);
   replace("THIRD-PARTY-LICENSES.txt", licencesOf(Object.keys(metafile.inputs)).join("\n"));
 }
 
 mkdirSync(dist, { recursive: true });
 const types = ["node_modules/typescript/bin/tsc", "--emitDeclarationOnly", "--noCheck"];
-await Promise.all([node("scripts/build-helper.mjs"), buildLibrary(), buildCommand(), node(...types)]);
+await Promise.all([buildLibrary(), buildCommand(node("scripts/build-helper.mjs")), node(...types)]);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -30,6 +31,8 @@ static bool has_exited(pid_t engine, int children, int *status) {
   return false;
 }
 
+static void *close_socket(void *fd) { return close(*(int *)fd), NULL; }
+
 static _Noreturn void keep(pid_t engine, int children, int packets) {
   int status = SIGKILL;
   const char *limit = NULL;
@@ -50,10 +53,12 @@ static _Noreturn void keep(pid_t engine, int children, int packets) {
     if (watched[0].revents && supervisor_says_stop()) break;
   }
   kill(-1, SIGKILL);
+  report_packets(packets, true);
+  /* Closing a packet socket waits on the kernel for milliseconds, as gVisor's exit does, so the two wait together. */
+  pthread_create(&(pthread_t){0}, NULL, close_socket, &packets);
   while (waitpid(-1, NULL, __WALL) > 0) continue;
   watchdog_check(true);
   if (limit || (limit = watchdog_verdict(true))) tell("{\"type\":\"limit\",\"limit\":\"%s\"}", limit);
-  report_packets(packets, true);
   tell("{\"type\":\"stopped\",\"code\":%d}", exit_code(status));
   _exit(0);
 }

@@ -113,12 +113,15 @@ export class Layers {
       async () => {
         await machine?.stopped;
         stopped();
-        await machine?.gone;
         summary = await this.#workspace?.finish();
       },
       async () => {
         await machine?.stopped;
-        await Promise.all([removeCgroups(this.#options.cgroups.directories), removeTree(scratchOf(this.#directory))]);
+        await removeTree(scratchOf(this.#directory));
+      },
+      async () => {
+        await machine?.gone;
+        await removeCgroups(this.#options.cgroups.directories);
       },
     ]);
     return { changes: [], ...summary, problems };

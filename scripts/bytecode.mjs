@@ -1,0 +1,35 @@
+// Reads the command's bundle from stdin, lets it run `true` in a container, and prints the bytecode that V8 made on the
+// way. That is all that a run needs, and loads in a third of the time that the whole bundle's would. Where no sandbox
+// can start, the run fails and there is somewhat less of it.
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { Script } from "node:vm";
+
+const POLICY = `# As a project would write it.
+version: 1
+profile: trusted
+egress:
+  allow: ["tcp://a.example.test:22", { host: b.example.test, methods: [GET], paths: ["/**"] }]
+  pin:
+    b.example.test: 127.0.0.1
+credentials:
+  KEY: { from: "env:KEY", hosts: [b.example.test] }
+limits: { memory: 1GiB, timeout: 1m }
+`;
+
+const dist = process.argv[2];
+const script = new Script(readFileSync(0, "utf8"));
+const scratch = mkdtempSync(join(tmpdir(), "cofferdam-build-"));
+mkdirSync(join(scratch, "work"));
+writeFileSync(join(scratch, "policy.yaml"), POLICY);
+process.chdir(join(scratch, "work"));
+Object.assign(process.env, { COFFERDAM_HOME: join(scratch, "state"), KEY: "made-up-for-the-build" });
+process.argv.splice(2, Infinity, "run", "--policy", "../policy.yaml", "--", "true");
+process.once("beforeExit", () => {
+  process.stdout.write(script.createCachedData());
+  rmSync(scratch, { recursive: true, force: true });
+  process.exitCode = 0;
+});
+script.runInThisContext()(createRequire(join(dist, "cli.bundle")), dist);
