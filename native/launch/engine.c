@@ -54,6 +54,18 @@ static void start_rename_server(pid_t engine, int report, bool privileged_caller
   close(process);
 }
 
+/*
+ * Starting runsc waits four times for the kernel's RCU, some 15 ms each. Each of its programs registers for a memory
+ * barrier that only its KVM platform uses, and its kernel grows its descriptor table, unless it inherits a large one.
+ */
+static void hasten_runsc(void) {
+  enum { HIGH_DESCRIPTOR = 1000 };
+  skip_barrier_registration();
+  int null = MUST(open("/dev/null", O_RDONLY), "open /dev/null");
+  dup2(null, HIGH_DESCRIPTOR);
+  close(null);
+}
+
 pid_t start_engine(int network) {
   struct words *command = plan_next("container", NULL);
   bool is_container = command, serves_renames = plan_next("serve-renames", NULL);
@@ -83,6 +95,7 @@ pid_t start_engine(int network) {
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     close_from(SUPERVISOR_FD);
+    if (plan_next("hasten-runsc", NULL)) hasten_runsc();
     execve(command->word[1], command->word + 1, (char *[]){NULL});
     die("run %s", command->word[1]);
   }

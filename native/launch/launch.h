@@ -56,6 +56,7 @@ void report_packets(int fd, bool last);
 
 /* seccomp.c */
 void restrict_syscalls(void);
+void skip_barrier_registration(void);
 int intercept_renames(void);
 
 /* rename.c */

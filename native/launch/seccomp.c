@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
+#include <linux/membarrier.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
@@ -85,6 +86,19 @@ void restrict_syscalls(void) {
   /* Newer calls, and the x32 ABI, look unimplemented, which every libc copes with. */
   code[count++] = (struct sock_filter)RETURN(FAIL(ENOSYS));
   MUST(install(code, count, 0), "install the seccomp filter");
+}
+
+void skip_barrier_registration(void) {
+  struct sock_filter code[] = {
+      LOAD(arch),
+      UNLESS(ARCHITECTURE, ALLOW),
+      LOAD(nr),
+      UNLESS(SYS_membarrier, ALLOW),
+      LOAD(args[0]),
+      WHEN(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, FAIL(0)),
+      RETURN(ALLOW),
+  };
+  MUST(install(code, sizeof code / sizeof *code, 0), "install the engine's seccomp filter");
 }
 
 int intercept_renames(void) {

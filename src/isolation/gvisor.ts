@@ -88,6 +88,7 @@ export const gvisor: Backend = {
         ...ids,
         ...planTree({ ...spec, files }, engineSteps(spec, runsc)),
         ...renames,
+        ["hasten-runsc"],
         ["engine", "/runsc", "--root=/run/runsc", ...flags, "run", "--bundle=/bundle", "sandbox"],
       ],
     });

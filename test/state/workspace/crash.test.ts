@@ -14,7 +14,7 @@ const AFTER = { a: "new\n", d: "new\n", "f/": "", "f/link": "-> ../a" };
 
 function cofferdam(project, args, step, interruption) {
   const env = { PATH: process.env.PATH, COFFERDAM_HOME: project.state, STEP: step, INTERRUPT: interruption };
-  const argv = ["--import", here("interrupt.mjs"), here("../../../dist/cofferdam.js"), ...args];
+  const argv = ["--import", here("interrupt.mjs"), here("../../../dist/cofferdam.cjs"), ...args];
   return spawnSync(process.execPath, argv, { cwd: project.path, env, encoding: "utf8" });
 }
 
