@@ -9,6 +9,9 @@ function some(items: string[]): string {
   return items.slice(0, MOST_SHOWN).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
 }
 
+export const tierName = ({ isolation, emulated }: Pick<Receipt, "isolation" | "emulated">) =>
+  emulated ? `${isolation} (emulated)` : isolation;
+
 function refusals({ id, refused }: Receipt): string[] {
   const others = refused.filter(({ type, target }) => type !== "limit" || target === "pids");
   const lines = others.slice(0, MOST_SHOWN).map(({ target, reason, rule, count }) => {
@@ -35,7 +38,7 @@ function changed({ id, changes }: Receipt, applies?: boolean): string[] {
 
 /** A few lines for a person. Much of it comes from the sandbox, so all of it is made printable. */
 export function formatReceipt(receipt: Receipt, { applies }: { applies?: boolean } = {}): string {
-  const { id, isolation, exitCode, duration, detail, limits, reached, hidden, warnings } = receipt;
+  const { id, exitCode, duration, detail, limits, reached, hidden, warnings } = receipt;
   const watched = (["memory", "cpus"] as const).filter((name) => limits[name] === "watchdog");
   const rows: Record<string, string[]> = {
     ended: detail?.split("\n").map((line) => line.trim()) ?? [],
@@ -48,7 +51,7 @@ export function formatReceipt(receipt: Receipt, { applies }: { applies?: boolean
     changed: changed(receipt, applies),
   };
   return [
-    `cofferdam: run ${id} on ${isolation}, exit ${exitCode} after ${formatDuration(duration)}`,
+    `cofferdam: run ${id} on ${tierName(receipt)}, exit ${exitCode} after ${formatDuration(duration)}`,
     ...Object.entries(rows).flatMap(([label, lines]) =>
       lines.map((line, index) => `  ${(index ? "" : label).padEnd(9)}${printable(line)}`),
     ),

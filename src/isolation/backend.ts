@@ -86,8 +86,11 @@ export interface Machine {
   emulated?: boolean;
   /** What was verified before any workload could start, for the log. */
   checks?: Record<string, boolean>;
-  /** Where the tier declares `memory` snapshots: saves memory and processes into a new directory, and goes on. */
-  checkpoint?(directory: string): Promise<void>;
+  /**
+   * Where the tier declares `memory` snapshots: saves memory and processes into a new directory, and goes on.
+   * `whileStopped` copies the files, at the same instant.
+   */
+  checkpoint?(directory: string, whileStopped?: () => Promise<void>): Promise<void>;
   stop(): void;
 }
 

@@ -26,6 +26,9 @@ export interface RunInfo {
   pid: number;
   started: string;
   isolation: Isolation;
+  /** A microVM without KVM. */
+  emulated?: true;
+  paused?: true;
   tenant: string;
   agent: string;
   task?: string;
@@ -107,6 +110,13 @@ export function createRun(record: LiveRecord): Claim {
       cause,
     });
   }
+}
+
+/** Replaces what a live run says of itself. */
+export function updateClaim(claim: Claim, record: LiveRecord): void {
+  const draft = join(runDirectory(claim.id), "claim");
+  writeFileSync(draft, JSON.stringify(record), { mode: 0o600 });
+  renameSync(draft, claimPath(claim));
 }
 
 export function markLast(id: string): void {

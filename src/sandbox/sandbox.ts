@@ -6,6 +6,7 @@ import type { Isolation, Policy, PolicyInput } from "../policy/types.ts";
 import type { ApplyOptions, ApplyResult, Change, Workspace } from "../state/workspace/index.ts";
 import { collect } from "./exec.ts";
 import { Files } from "./files.ts";
+import type { Assembly } from "./layers.ts";
 import type { Programs } from "./programs.ts";
 import { reclaim } from "./reclaim.ts";
 import { Supervisor } from "./supervisor.ts";
@@ -23,6 +24,8 @@ export class Sandbox implements AsyncDisposable {
   /** The run's id, by which the command line knows it. */
   readonly id: string;
   readonly isolation: Isolation;
+  /** True for a microVM that runs without KVM. */
+  readonly emulated: boolean;
   readonly capabilities: Capabilities;
   /** The workspace's path, on the host and inside. */
   readonly workspace: string;
@@ -35,12 +38,13 @@ export class Sandbox implements AsyncDisposable {
   readonly #programs: Programs;
   readonly #work: Workspace;
 
-  private constructor(supervisor: Supervisor, programs: Programs, workspace: Workspace) {
+  private constructor(supervisor: Supervisor, { programs, workspace, machine }: Assembly & { programs: Programs }) {
     this.#supervisor = supervisor;
     this.#programs = programs;
     this.#work = workspace;
     this.id = supervisor.id;
     this.isolation = supervisor.backend.tier;
+    this.emulated = machine.emulated ?? false;
     this.capabilities = supervisor.backend.capabilities;
     this.workspace = workspace.path;
     this.ports = Object.fromEntries(supervisor.ports.map(({ host, sandbox }) => [sandbox, host]));
@@ -56,8 +60,7 @@ export class Sandbox implements AsyncDisposable {
   static async create(policy: PolicyInput | Policy = {}, options: SandboxOptions = {}): Promise<Sandbox> {
     const resolved = resolvePolicy(policy);
     const supervisor = new Supervisor(resolved, options, await reclaim());
-    const { programs, workspace } = await supervisor.start();
-    return new Sandbox(supervisor, programs, workspace);
+    return new Sandbox(supervisor, await supervisor.start());
   }
 
   /** Runs a program to its end. No shell reads the command. A non-zero exit is a result, not an error. */

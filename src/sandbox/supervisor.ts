@@ -16,7 +16,17 @@ import { type Assembly, Layers } from "./layers.ts";
 import { abridge, Programs } from "./programs.ts";
 import { type PublishedPort, publish } from "./publish.ts";
 import { attemptAll, settleClaim } from "./reclaim.ts";
-import { type Claim, createRun, markLast, newRunId, runDirectory, unappliedWork } from "./runs.ts";
+import {
+  type Claim,
+  createRun,
+  type LiveRecord,
+  markLast,
+  newRunId,
+  type RunInfo,
+  runDirectory,
+  unappliedWork,
+  updateClaim,
+} from "./runs.ts";
 import type { Ending, Receipt, SandboxOptions } from "./types.ts";
 
 const HOUR = 3_600_000;
@@ -35,6 +45,7 @@ export class Supervisor {
   readonly #began = performance.now();
   readonly #tally = new Tally();
   readonly #claim: Claim;
+  readonly #record: LiveRecord;
   readonly #layers: Layers;
   #running: (Assembly & { programs: Programs }) | undefined;
   #outcome: { ending: Ending; detail?: string } | undefined;
@@ -54,7 +65,8 @@ export class Supervisor {
     const cgroups = new SandboxCgroups(id, policy.limits);
     const who = { isolation, tenant, agent, task, workspace: policy.workspace.path };
     const run = { id, pid: process.pid, started: new Date().toISOString(), ...who };
-    this.#claim = createRun({ version: 1, run, cgroups: cgroups.directories });
+    this.#record = { version: 1, run, cgroups: cgroups.directories };
+    this.#claim = createRun(this.#record);
     this.log = new EventLog(id, {
       event: (event) => this.#tally.add(event),
       failure: (error) => this.end("failed", error.message),
@@ -114,10 +126,18 @@ export class Supervisor {
     const limits = this.#limits;
     const published = this.ports.map(({ host, sandbox }) => ({ host, sandbox }));
     const enforced = { limits, enforcers: machine.enforcers, hidden: abridge(hidden), published };
-    this.log.record({ type: "policy", action: "enforce", ...enforced });
+    const emulated = machine.emulated || undefined;
+    this.log.record({ type: "policy", action: "enforce", ...enforced, emulated });
+    if (machine.checks) this.log.record({ type: "policy", action: "verify", checks: machine.checks });
+    if (emulated) this.#describe({ emulated });
     if (limits.timeout !== Infinity) this.#timer = setTimeout(() => this.#onLimit("timeout"), limits.timeout);
     markLast(this.id);
     this.#running = { ...assembly, programs: new Programs(assembly, this.log, () => this.#live()) };
+  }
+
+  #describe(change: Partial<RunInfo>): void {
+    Object.assign(this.#record.run, change);
+    updateClaim(this.#claim, this.#record);
   }
 
   #live(): Assembly & { programs: Programs } {
@@ -170,7 +190,7 @@ export class Supervisor {
     if (problem) problems.push(`its changes are kept, but cannot be listed: ${problem}`);
     const { reached, refused, unreachable } = this.#tally;
     return {
-      ...{ id: this.id, isolation: this.backend.tier, ending, detail, exitCode },
+      ...{ id: this.id, isolation: this.backend.tier, emulated: this.#record.run.emulated, ending, detail, exitCode },
       duration: Math.round(performance.now() - this.#began),
       limits: machine?.enforcers ?? {},
       ...{ reached, refused, unreachable, hidden, changes },

@@ -48,6 +48,8 @@ export type Ending = "closed" | "killed" | "revoked" | "timeout" | "memory" | "d
 export interface Receipt {
   id: string;
   isolation: Isolation;
+  /** Set for a microVM that ran without KVM. */
+  emulated?: true;
   ending: Ending;
   /** Says more about an ending other than `closed`. */
   detail?: string;

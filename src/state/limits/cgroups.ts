@@ -82,11 +82,11 @@ export class SandboxCgroups implements CgroupPort {
     return [...new Set([...this.#places.values()].map(({ directory }) => directory))];
   }
 
-  create(tasks: number, scoped?: number): Cgroups {
+  create(tasks: number, scoped?: number, memory = this.#limits.memory): Cgroups {
     try {
       if (scoped) this.#divideScope(scoped);
       for (const directory of this.directories) mkdirSync(directory);
-      const counters = [...this.#places].flatMap(([limit, place]) => this.#set(limit, place, tasks));
+      const counters = [...this.#places].flatMap(([limit, place]) => this.#set(limit, place, { tasks, memory }));
       // On v1, moving the one thread avoids a lock that costs tens of milliseconds.
       const files = [...this.#places.values()].map(({ directory, v2 }) =>
         join(directory, v2 ? "cgroup.procs" : "tasks"),
@@ -112,7 +112,11 @@ export class SandboxCgroups implements CgroupPort {
     }
   }
 
-  #set(limit: Limit, { directory, v2 }: { directory: string; v2: boolean }, tasks: number): Cgroups["counters"] {
+  #set(
+    limit: Limit,
+    { directory, v2 }: { directory: string; v2: boolean },
+    { tasks, memory }: { tasks: number; memory: number },
+  ): Cgroups["counters"] {
     const file = (name: string) => join(directory, name);
     const write = (name: string, value: string | number) => {
       writeFileSync(file(name), `${value}`, { flag: "r+" });
@@ -129,7 +133,7 @@ export class SandboxCgroups implements CgroupPort {
       else write("cpu.cfs_quota_us", quota);
       return [];
     }
-    const bytes = this.#limits.memory - (this.#limits.memory % LARGEST_PAGE);
+    const bytes = memory - (memory % LARGEST_PAGE);
     write(v2 ? "memory.max" : "memory.limit_in_bytes", bytes);
     // Swap would be a way around the limit.
     const swap = v2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes";
