@@ -32,9 +32,8 @@ static void confine(void) {
   EACH_STEP(step, "mask") {
     if (mount("/dev/null", step->word[1], NULL, MS_BIND, NULL) < 0 && errno != ENOENT) die("mask %s", step->word[1]);
   }
-  for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
-    MUST(prctl(PR_CAPBSET_DROP, capability), "drop a capability");
-  set_capabilities(0, 0);
+  if (plan_next("mapped-root", NULL)) become_mapped_root();
+  else keep_capabilities(0);
   restrict_syscalls();
 }
 
@@ -100,7 +99,7 @@ pid_t start_engine(int network) {
     die("run %s", command->word[1]);
   }
   close(report[1]);
-  if (serves_renames) start_rename_server(engine, report[0], !is_container);
+  if (serves_renames) start_rename_server(engine, report[0], !is_container || plan_next("mapped-root", NULL));
   for (int index = 0; index < cgroup_count; index++) close(cgroups[index]);
   close(report[0]);
   close(release[0]);

@@ -45,6 +45,33 @@ void set_capabilities(uint64_t effective, uint64_t permitted) {
   MUST(syscall(SYS_capset, &header, sets), "set capabilities");
 }
 
+void keep_capabilities(uint64_t kept) {
+  for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
+    if (!(kept >> capability & 1)) MUST(prctl(PR_CAPBSET_DROP, capability), "drop a capability");
+  set_capabilities(kept, kept);
+}
+
+/* Its capabilities pass over the modes of the workload's own files, as package managers expect, and reach nothing else. */
+void become_mapped_root(void) {
+  char *users = format("0 %u 1", geteuid()), *groups = format("0 %u 1", getegid());
+  MUST(prctl(PR_SET_DUMPABLE, 1), "own our /proc entries");
+  MUST(unshare(CLONE_NEWUSER), "user namespace: create the mapped root's");
+  /* gVisor has no such file, and needs none. */
+  write_file("/proc/self/setgroups", "deny");
+  MUST(write_file("/proc/self/uid_map", users), "user namespace: map root");
+  MUST(write_file("/proc/self/gid_map", groups), "user namespace: map root's group");
+  keep_capabilities(1 << CAP_DAC_OVERRIDE | 1 << CAP_FOWNER);
+  MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
+  pretend_ids();
+}
+
+int as_root_main(char **argv) {
+  become_mapped_root();
+  argv[1] = argv[0];
+  execve(argv[0], argv + 1, environ);
+  die("run %s", argv[0]);
+}
+
 /* The owner's files become the sandbox's. Other ids stay as they are, since an overlay cannot copy up unmapped ones. */
 static char *owner_map(unsigned owner, unsigned sandbox) {
   char *map = format("%u %u 1\n", owner, sandbox);

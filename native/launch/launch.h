@@ -42,6 +42,12 @@ void map_ids(pid_t keeper);
 void become(uid_t uid, gid_t gid, bool drop_groups);
 int idmap_namespace(uid_t uid, gid_t gid);
 void set_capabilities(uint64_t effective, uint64_t permitted);
+/* Gives up, for good, every capability but those in `kept`. */
+void keep_capabilities(uint64_t kept);
+/* Makes the caller root of a user namespace of its own, which holds the caller's id alone. */
+void become_mapped_root(void);
+/* as-root ROLE ARG...: runs the helper again in that role, as a mapped root. */
+int as_root_main(char **argv);
 
 /* mounts.c: builds the plan's tree and leaves it as the working directory; then makes that directory the root. */
 void build_tree(void);
@@ -57,6 +63,7 @@ void report_packets(int fd, bool last);
 /* seccomp.c */
 void restrict_syscalls(void);
 void skip_barrier_registration(void);
+void pretend_ids(void);
 int intercept_renames(void);
 
 /* rename.c */

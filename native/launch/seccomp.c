@@ -101,6 +101,30 @@ void skip_barrier_registration(void) {
   MUST(install(code, sizeof code / sizeof *code, 0), "install the engine's seccomp filter");
 }
 
+/* A mapped root has one id, so these calls would fail, and with them every package manager. They succeed, and do nothing. */
+void pretend_ids(void) {
+  struct sock_filter code[] = {
+      LOAD(arch),
+      UNLESS(ARCHITECTURE, ALLOW),
+      LOAD(nr),
+#ifdef SYS_chown
+      WHEN(SYS_chown, FAIL(0)),
+      WHEN(SYS_lchown, FAIL(0)),
+#endif
+      WHEN(SYS_fchown, FAIL(0)),
+      WHEN(SYS_fchownat, FAIL(0)),
+      WHEN(SYS_setuid, FAIL(0)),
+      WHEN(SYS_setgid, FAIL(0)),
+      WHEN(SYS_setreuid, FAIL(0)),
+      WHEN(SYS_setregid, FAIL(0)),
+      WHEN(SYS_setresuid, FAIL(0)),
+      WHEN(SYS_setresgid, FAIL(0)),
+      WHEN(SYS_setgroups, FAIL(0)),
+      RETURN(ALLOW),
+  };
+  MUST(install(code, sizeof code / sizeof *code, 0), "install the mapped root's seccomp filter");
+}
+
 int intercept_renames(void) {
   struct sock_filter code[] = {
       LOAD(arch),

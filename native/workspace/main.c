@@ -17,6 +17,12 @@ static int lock_main(void) {
   return 0;
 }
 
+static int try_lock_main(void) {
+  if (!flock(STDIN_FILENO, LOCK_EX | LOCK_NB)) return MUST(write_all(STDOUT_FILENO, "locked", 6), "report the lock");
+  if (errno != EWOULDBLOCK) die("take a lock");
+  return 0;
+}
+
 static int whiteout_main(void) {
   size_t size;
   char *input = read_input(&size);
@@ -34,6 +40,7 @@ int workspace_main(int argc, char **argv) {
   if (!strcmp(command, "read")) return read_main(read_input(&(size_t){0}));
   if (!strcmp(command, "whiteout")) return whiteout_main();
   if (!strcmp(command, "lock")) return lock_main();
+  if (!strcmp(command, "try-lock")) return try_lock_main();
   if (!strcmp(command, "sync")) return MUST(syncfs(STDIN_FILENO), "write to the disk");
   die("unknown workspace command %s", command);
 }

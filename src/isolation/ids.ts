@@ -2,6 +2,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { userInfo } from "node:os";
 import { CofferdamError } from "../errors.ts";
+import type { Policy } from "../policy/types.ts";
 import { findProgram } from "../programs.ts";
 import { shellWord } from "../text.ts";
 import type { Step } from "./launch.ts";
@@ -34,7 +35,7 @@ function privilegedSteps(map: string): Step[] {
 }
 
 /** Maps the workload's id alone. */
-export function singleId(): Step[] {
+export function singleId(_policy?: Policy): Step[] {
   if (isPrivileged()) return privilegedSteps(`${WORKLOAD_ID} ${HOST_ID} 1`);
   return [
     ["map", "setgroups", "deny"],
@@ -56,7 +57,7 @@ function subordinateStart(file: string, needed: number): number {
 }
 
 /** Maps the workload's id, and `others` for the engine's own processes. */
-export function severalIds(others: number[]): Step[] {
+export function severalIds(others: number[], _policy?: Policy): Step[] {
   if (isPrivileged()) {
     return privilegedSteps([WORKLOAD_ID, ...others].map((id) => `${id} ${ROOT_RANGE + id} 1`).join("\n"));
   }

@@ -20,6 +20,7 @@ import { HOST_ID, isPrivileged } from "./ids.ts";
 import type { Step } from "./launch.ts";
 
 export const ROOTFS = "/rootfs";
+const HOST_ROOT = "/host";
 /** Where the helper is, inside. */
 export const GUEST_HELPER = "/.cofferdam/helper";
 export const SYSTEM_DIRECTORIES = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
@@ -205,4 +206,9 @@ export function deviceSteps(directory: string): Step[] {
       "device",
     ]),
   ];
+}
+
+/** Where the host's own system is in the tree. An engine must never load a library from an image. */
+export function hostRoot({ image }: MachineSpec): string {
+  return image ? HOST_ROOT : ROOTFS;
 }

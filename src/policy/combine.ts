@@ -71,6 +71,7 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
     profile,
     isolation: last((settings) => settings.isolation) ?? PROFILES[profile].floor,
     image: last((settings) => settings.image),
+    root: last((settings) => settings.root) ?? false,
     emulation: last((settings) => settings.emulation) ?? false,
     tenant: last((settings) => settings.tenant) ?? "default",
     agent: last((settings) => settings.agent) ?? preset?.agent ?? "default",
@@ -107,6 +108,10 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
     },
   };
   const problems = [...outsideProfile(policy), ...exposedSecrets(policy)];
+  if (policy.root && !policy.image) {
+    const message = "only an image can have a root, since the host's own system is read-only inside";
+    problems.push({ path: ["root"], message, fix: "Name one with image: or --image." });
+  }
   if (problems.length > 0) throw policyError(locate, ...problems);
   return policy;
 }

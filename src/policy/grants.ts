@@ -21,7 +21,7 @@ export function describeGrants(policy: Policy): string[] {
     isolation: [
       `${policy.isolation}${policy.emulation ? ", even emulated" : ""} (${profile}: ${PROFILES[profile].purpose})`,
     ],
-    image: [policy.image],
+    image: [policy.image && `${policy.image}${policy.root ? ", as its root" : ""}`],
     identity: [
       (policy.tenant !== "default" || policy.agent !== "default") && `agent ${policy.agent} of tenant ${policy.tenant}`,
     ],

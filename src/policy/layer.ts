@@ -74,7 +74,7 @@ function locateInFlags(flags: PolicyFlags): Locator {
     if (section === "publish") return `--publish ${flags.publish?.[Number(key)]}`;
     if (key === "reveal") return `--reveal ${flags.reveal?.[Number(index)]}`;
     const flag = (section === "limits" ? key : section) as keyof PolicyFlags;
-    return `--${flag} ${flags[flag]}`;
+    return flags[flag] === true ? `--${flag}` : `--${flag} ${flags[flag]}`;
   };
 }
 
@@ -88,11 +88,11 @@ function parseVariable(text: string, locate: Locator): [string, string] {
 }
 
 export function flagsLayer(flags: PolicyFlags): Layer {
-  const { profile, isolation, image, preset, tenant, agent, task, home, publish, memory, disk, timeout } = flags;
+  const { profile, isolation, image, root, preset, tenant, agent, task, home, publish, memory, disk, timeout } = flags;
   const locate = locateInFlags(flags);
   const number = (text?: string) => (text !== undefined && /^-?(\d+\.?\d*|\.\d+)$/.test(text) ? Number(text) : text);
   const input = {
-    ...{ profile, isolation, image, preset, tenant, agent, task, home, publish },
+    ...{ profile, isolation, image, root, preset, tenant, agent, task, home, publish },
     workspace: { path: flags.workspace, reveal: flags.reveal },
     mounts: flags.mount,
     env: Object.fromEntries((flags.env ?? []).map((text) => parseVariable(text, locate))),

@@ -89,6 +89,9 @@ export interface Cgroups {
 export interface CgroupPort {
   /** A command to start the launcher through, which gives it a cgroup of its own. */
   wrapper?: { argv: string[]; env: Record<string, string> };
-  /** `scoped` is the launcher's process id if it was started through `wrapper`. `tasks` counts the host's threads. */
-  create(tasks: number, scoped?: number): Cgroups;
+  /**
+   * `scoped` is the launcher's process id if it was started through `wrapper`. `tasks` counts the host's threads.
+   * `memory` replaces the policy's limit, for a VM that holds that inside.
+   */
+  create(tasks: number, scoped?: number, memory?: number): Cgroups;
 }

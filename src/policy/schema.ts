@@ -85,6 +85,7 @@ export const policySchema = z.strictObject({
   profile: key("Whose code runs, which sets the weakest isolation. Default: generated.", z.enum(PROFILE_NAMES)),
   isolation: key("A tier at or above the profile's floor.", z.enum(PROFILES.trusted.tiers)),
   image: key("An OCI image as the root filesystem.", matching(/^\S+$/, "expected an image, such as debian:12")),
+  root: key("Inside an image, the workload is root. It is never the host's root.", z.boolean()),
   emulation: key("Lets the multi-tenant and research profiles accept an emulated microVM.", z.boolean()),
   preset: key("Adds the hosts, credential, environment and home of an agent CLI.", z.enum(PRESET_NAMES)),
   tenant: key("Whom the run is for.", name),

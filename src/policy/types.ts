@@ -59,6 +59,8 @@ export interface PolicyInput {
   isolation?: Isolation;
   /** An OCI image as the root filesystem, in place of the host's system directories. */
   image?: string;
+  /** Inside an image, the workload is root, so that it can install packages. It is never the host's root. */
+  root?: boolean;
   /** Lets the `multi-tenant` and `research` profiles accept a microVM that is emulated. */
   emulation?: boolean;
   /** Adds the hosts, credential, environment and home that this agent CLI needs. */
@@ -96,6 +98,7 @@ export interface Policy {
   profile: ProfileName;
   isolation: Isolation;
   image?: string;
+  root: boolean;
   emulation: boolean;
   tenant: string;
   agent: string;
@@ -123,6 +126,7 @@ export interface PolicyFlags {
   profile?: string;
   isolation?: string;
   image?: string;
+  root?: boolean;
   preset?: string;
   tenant?: string;
   agent?: string;
