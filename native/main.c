@@ -1,4 +1,5 @@
 #include "helper.h"
+#include "vm/vm.h"
 
 #include <errno.h>
 #include <string.h>
@@ -21,6 +22,8 @@ int main(int argc, char **argv) {
   if (!strcmp(role, "connect")) return connect_main(argc - 1, argv + 1);
   if (!strcmp(role, "workspace")) return workspace_main(argc - 1, argv + 1);
   if (!strcmp(role, "raw-output")) return raw_output();
+  if (!strcmp(role, "tsc")) return tsc_main();
+  if (!strcmp(role, "init") && getpid() == 1) init_main();
   errno = 0;
   die("this program is started by cofferdam");
 }

@@ -4,6 +4,7 @@
  */
 #include "launch.h"
 #include "netlink.h"
+#include "vm/vm.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -61,8 +62,7 @@ static void bring_up(struct netlink *link, int index) {
   nl_message(link, RTM_NEWLINK, NLM_F_ACK, &header, sizeof header);
 }
 
-static void configure(struct netlink *link, const struct family *family, bool is_gateway) {
-  int index = is_gateway ? GATEWAY_LINK : WORKLOAD_LINK;
+static void configure(struct netlink *link, const struct family *family, int index, bool is_gateway) {
   struct ifaddrmsg address = {family->id, family->prefix, IFA_F_NODAD, RT_SCOPE_UNIVERSE, index};
   nl_message(link, RTM_NEWADDR, CREATE, &address, sizeof address);
   nl_put(link, IFA_LOCAL, is_gateway ? family->gateway : family->workload, family->size);
@@ -178,8 +178,26 @@ static void prepare_ipv6(void) {
   set("ipv6/conf/default/accept_ra", "0");
 }
 
+static bool kernel_has_ipv6(void) { return access("/proc/sys/net/ipv6", F_OK) == 0; }
+
+void build_guest_network(int index) {
+  struct netlink link;
+  nl_open(&link, NETLINK_ROUTE);
+  set("ipv4/ip_unprivileged_port_start", "0");
+  bring_up(&link, LOOPBACK);
+  if (index) {
+    if (kernel_has_ipv6()) set("ipv6/conf/eth0/addr_gen_mode", "1"), set("ipv6/conf/eth0/accept_ra", "0");
+    bring_up(&link, index);
+    nl_put(&link, IFLA_ADDRESS, workload_mac, 6);
+    nl_u32(&link, IFLA_MTU, MTU);
+  }
+  nl_send(&link, "bring links up");
+  for (int family = 0; index && family <= kernel_has_ipv6(); family++) configure(&link, &families[family], index, false);
+  close(link.fd);
+}
+
 int build_network(void) {
-  bool has_ipv6 = access("/proc/sys/net/ipv6", F_OK) == 0;
+  bool has_ipv6 = kernel_has_ipv6();
   struct netlink gateway, workload;
   int own = current_namespace();
   MUST(unshare(CLONE_NEWNET), "network: create a namespace");
@@ -190,6 +208,10 @@ int build_network(void) {
 
   MUST(setns(own, CLONE_NEWNET), "network: return to the gateway's namespace");
   close(own);
+  if (plan_next("no-link", NULL)) {
+    close(workload.fd);
+    return theirs;
+  }
   nl_open(&gateway, NETLINK_ROUTE);
   /* Every refusal is answered at once, and no ping pretends that a host is there. */
   set("ipv4/icmp_ratemask", "0");
@@ -208,8 +230,9 @@ int build_network(void) {
   bring_up(&workload, WORKLOAD_LINK);
   nl_send(&workload, "bring links up");
   for (int index = 0; index <= has_ipv6; index++) {
-    configure(&gateway, &families[index], true);
-    configure(&workload, &families[index], false);
+    configure(&gateway, &families[index], GATEWAY_LINK, true);
+    /* A VM's own kernel has the workload's address, and ours must not answer for it. */
+    if (!plan_next("vm", NULL)) configure(&workload, &families[index], WORKLOAD_LINK, false);
   }
   close(gateway.fd);
   close(workload.fd);

@@ -1,0 +1,58 @@
+/* Looks for a way out of a sealed sandbox before its workload starts. Each check asks the kernel; none dials anything. */
+#include "vm.h"
+
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static void verdict(void (*report)(const char *), const char *name, bool passed) {
+  report(format("%s %s", passed ? "passed" : "failed", name));
+}
+
+/* How many of a file's lines hold `text`, or -1 if it cannot be read. */
+static int count_lines(const char *path, const char *text) {
+  FILE *file = fopen(path, "re");
+  if (!file) return -1;
+  int count = 0;
+  for (char line[512]; fgets(line, sizeof line, file);) count += strstr(line, text) != NULL;
+  fclose(file);
+  return count;
+}
+
+static bool has_loopback_only(const char *process) {
+  char *links = format("/proc/%s/net/dev", process);
+  return count_lines(links, ":") == 1 && count_lines(links, " lo:") == 1;
+}
+
+/* The table has a heading, unless the namespace never had one. */
+static bool has_no_route(const char *process) {
+  char *routes = format("/proc/%s/net/route", process);
+  int lines = count_lines(routes, "");
+  return lines >= 0 && lines == count_lines(routes, "Iface");
+}
+
+void check_host_end(void (*report)(const char *), pid_t vmm) {
+  verdict(report, "engine-has-no-link", has_loopback_only("self"));
+  verdict(report, "vmm-has-no-link", has_loopback_only(format("%d", vmm)));
+  verdict(report, "vmm-has-no-route", has_no_route(format("%d", vmm)));
+}
+
+void check_devices(void (*report)(const char *)) {
+  glob_t devices;
+  bool link_only = glob("/sys/bus/virtio/devices/*", 0, NULL, &devices) == 0 && devices.gl_pathc == 1;
+  verdict(report, "guest-has-one-device", link_only);
+  verdict(report, "guest-has-no-link", has_loopback_only("self"));
+}
+
+void check_container(void (*report)(const char *)) {
+  glob_t ports;
+  int vsock = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  verdict(report, "container-has-no-link", has_loopback_only("self"));
+  verdict(report, "container-has-no-route", has_no_route("self"));
+  verdict(report, "container-cannot-reach-vmm", vsock < 0 && glob("/dev/vport*", 0, NULL, &ports) == GLOB_NOMATCH);
+  verdict(report, "container-has-no-capability", count_lines("/proc/self/status", "CapPrm:\t0000000000000000") == 1);
+  verdict(report, "container-is-filtered", count_lines("/proc/self/status", "Seccomp:\t2") == 1);
+}
