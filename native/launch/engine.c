@@ -1,5 +1,6 @@
 /* Starts what provides the tier: the container's own init, or a program such as runsc. */
 #include "launch.h"
+#include "vm/vm.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -84,6 +85,7 @@ pid_t start_engine(int network) {
       MUST(write_all(report[1], &listener, sizeof listener), "report the rename listener");
       MUST(read(release[0], &listener, 1), "wait for the rename server");
     }
+    if (plan_next("vm", NULL)) run_vm();
     if (is_container) {
       confine();
     } else {
