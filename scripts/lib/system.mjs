@@ -45,6 +45,8 @@ export const TO_TEST = {
   procps: systemProgram("ps"),
   python3: systemProgram("python3"),
   "python3-pip": () => spawnSync("/usr/bin/python3", ["-c", "import pip"]).status === 0,
+  "qemu-system-x86": program("qemu-system-x86_64"),
+  lz4: systemProgram("lz4"),
   tinyproxy: program("tinyproxy"),
   tmux: systemProgram("tmux"),
   "util-linux": systemProgram("setpriv"),
@@ -53,6 +55,7 @@ export const TO_TEST = {
 export const TO_BENCHMARK = {
   ...TO_RUN,
   bubblewrap: program("bwrap"),
+  "qemu-system-x86": program("qemu-system-x86_64"),
   ripgrep: program("rg"),
   socat: program("socat"),
 };
