@@ -1,4 +1,4 @@
-#include "helper.h"
+#include "launch/launch.h"
 #include "vm/vm.h"
 
 #include <errno.h>
@@ -22,6 +22,7 @@ int main(int argc, char **argv) {
   if (!strcmp(role, "connect")) return connect_main(argc - 1, argv + 1);
   if (!strcmp(role, "workspace")) return workspace_main(argc - 1, argv + 1);
   if (!strcmp(role, "raw-output")) return raw_output();
+  if (!strcmp(role, "as-root")) return as_root_main(argv);
   if (!strcmp(role, "tsc")) return tsc_main();
   if (!strcmp(role, "init") && getpid() == 1) init_main();
   errno = 0;

@@ -1,6 +1,5 @@
 /* What the guest is told of a file, and of a directory's entries. */
 #include "files.h"
-#include "launch/launch.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,15 +9,6 @@
 #include <unistd.h>
 
 enum { BRIEFLY = 1, FOR_GOOD = 1 << 24 };
-
-static uint32_t own_id, workload_id;
-
-void entries_open(void) {
-  own_id = geteuid();
-  workload_id = plan_number("vm-id");
-}
-
-uint32_t swap_id(uint32_t id) { return id == own_id ? workload_id : id == workload_id ? own_id : id; }
 
 uint64_t cache_seconds(const struct node *node) { return node->shared ? BRIEFLY : FOR_GOOD; }
 
@@ -35,8 +25,8 @@ void describe(struct node *node, const struct stat *status, struct fuse_attr *at
       .ctimensec = status->st_ctim.tv_nsec,
       .mode = status->st_mode,
       .nlink = status->st_nlink,
-      .uid = swap_id(status->st_uid),
-      .gid = swap_id(status->st_gid),
+      .uid = status->st_uid,
+      .gid = status->st_gid,
       /* Programs size their buffers by it, and each write is a round trip. */
       .blksize = 1 << 16,
   };

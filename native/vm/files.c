@@ -114,8 +114,8 @@ static ssize_t set_attributes(struct request *request) {
   uint32_t valid = change->valid;
   int handle = node_handle(request->node);
   if (handle < 0) return -1;
-  uid_t uid = valid & FATTR_UID ? swap_id(change->uid) : -1u;
-  gid_t gid = valid & FATTR_GID ? swap_id(change->gid) : -1u;
+  uid_t uid = valid & FATTR_UID ? change->uid : -1u;
+  gid_t gid = valid & FATTR_GID ? change->gid : -1u;
   if (valid & (FATTR_UID | FATTR_GID) && fchownat(handle, "", uid, gid, AT_EMPTY_PATH) < 0) return -1;
   if (valid & FATTR_MODE && fchmodat(proc_directory, handle_path(handle), change->mode & 07777, 0) < 0) return -1;
   if (valid & FATTR_SIZE) {

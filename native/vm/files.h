@@ -63,11 +63,8 @@ extern uint64_t node_count;
 struct node *node_create(uint64_t id);
 
 /* entries.c */
-void entries_open(void);
 void describe(struct node *node, const struct stat *status, struct fuse_attr *attributes);
 uint64_t cache_seconds(const struct node *node);
-/* Turns the guest's uid or gid into ours, and back. */
-uint32_t swap_id(uint32_t id);
 /* Fills in `entry`, and counts one lookup. */
 int look_up(struct node *parent, int directory, const char *text, struct fuse_entry_out *entry);
 ssize_t list_entries(struct node *node, const struct fuse_read_in *request, bool with_entries, char *reply);

@@ -193,7 +193,7 @@ static void confine(void) {
   MUST(chroot("/rootfs"), "microvm: enter the root file system");
   MUST(chdir("/"), "microvm: enter the root file system");
   /* These reach only files of the sandbox's own ids. A program may write to a file that it has made read-only. */
-  uint64_t kept = 1 << CAP_DAC_OVERRIDE | 1 << CAP_FOWNER | 1 << CAP_CHOWN | 1 << CAP_FSETID;
+  uint64_t kept = 1 << CAP_DAC_OVERRIDE | 1 << CAP_FOWNER;
   set_capabilities(kept, kept);
   restrict_syscalls();
   umask(0);
@@ -219,7 +219,6 @@ void run_vm(void) {
   if (memory) base = MUST(open(memory->word[1], O_RDONLY | O_CLOEXEC), "microvm: open the memory");
   int known = table ? MUST(open(table->word[1], O_RDONLY | O_CLOEXEC), "microvm: open the table of files") : -1;
   confine();
-  entries_open();
   nodes_open(proc);
   if (table) nodes_load(fdopen(known, "r"));
   never_block(STDIN_FILENO);

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -82,10 +81,10 @@ void run_inner(bool sealed) {
   if (!words_parse(&settings, text.data, text.end) || settings.count < FIXED_SETTINGS) die("read the settings");
   char **word = settings.word;
   for (size_t at = FIXED_SETTINGS; at + 1 < settings.count; at += 2) set_access(word[at], !strcmp(word[at + 1], "rw"));
-  become(atoi(word[SET_ID]), atoi(word[SET_ID]), true);
-  set_capabilities(0, 0);
+  become(WORKLOAD_ID, WORKLOAD_ID, true);
+  if (*word[SET_ROOT]) become_mapped_root();
   restrict_syscalls();
-  if (*word[SET_CHECKS]) check_container(note);
+  if (*word[SET_CHECKS]) check_container(note, *word[SET_ROOT]);
   close_from(SETTINGS_FD);
   _exit(guest_main(3, (char *[]){"guest", "0", word[SET_FILE_SIZE], NULL}));
 }

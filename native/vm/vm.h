@@ -32,7 +32,7 @@ enum message_type {
 };
 
 /* Pairs of a path and "ro" or "rw" follow. src/isolation/microvm/plan.ts has the same order. */
-enum setting { SET_ID, SET_TASKS, SET_MEMORY, SET_FILE_SIZE, SET_CHECKS, FIXED_SETTINGS };
+enum setting { SET_ROOT, SET_TASKS, SET_MEMORY, SET_FILE_SIZE, SET_CHECKS, FIXED_SETTINGS };
 
 enum { VSOCK_PORT = 1024, LARGEST_PACKET = 1 << 17, LARGEST_TRANSFER = 1 << 18, LONGEST_NOTE = 64 };
 
@@ -78,7 +78,7 @@ int tsc_main(void);
 /* checks.c: each calls `report` with "passed NAME" or "failed NAME". */
 void check_host_end(void (*report)(const char *), pid_t vmm);
 void check_devices(void (*report)(const char *));
-void check_container(void (*report)(const char *));
+void check_container(void (*report)(const char *), bool is_mapped_root);
 
 /* inner.c: the container inside the VM. Its channel is on stdin and stdout. */
 enum { SETTINGS_FD = 3, NOTES_FD = 4 };

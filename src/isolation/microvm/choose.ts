@@ -38,9 +38,9 @@ export function rememberFailure(vmm: Vmm, cause: string): void {
   writeFileSync(markOf("failed", vmm), cause);
 }
 
-/** The next start takes the distribution's current kernel, and probes KVM again. */
-export function forgetGuests(): void {
-  for (const prefix of ["failed-", "boot-", "kernel-"]) for (const { path } of entries(prefix)) discard(path);
+/** The next start probes KVM again. */
+export function forgetFailures(): void {
+  for (const { path } of entries("failed-")) discard(path);
 }
 
 /**

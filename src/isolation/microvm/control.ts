@@ -14,7 +14,7 @@ const CHECKS = {
     "container-has-no-link",
     "container-has-no-route",
     "container-cannot-reach-vmm",
-    "container-has-no-capability",
+    "container-is-unprivileged",
     "container-is-filtered",
   ],
 };

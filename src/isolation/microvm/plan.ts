@@ -5,7 +5,7 @@ import { dirname, join } from "node:path";
 import { isWithin } from "../../paths.ts";
 import { findProgram } from "../../programs.ts";
 import type { MachineSpec } from "../backend.ts";
-import { isPrivileged, WORKLOAD_ID } from "../ids.ts";
+import { isPrivileged } from "../ids.ts";
 import type { Step } from "../launch.ts";
 import { deviceSteps, planTree, ROOTFS } from "../tree.ts";
 import { encodeWords } from "../words.ts";
@@ -62,17 +62,15 @@ export function accessChanges(tree: Step[]): [string, "ro" | "rw"][] {
 
 export function workloadTree(spec: MachineSpec, extra: Step[], checks: boolean): Step[] {
   const { image, limits, overlays, mounts, home } = spec;
-  const id = image?.root ? 0 : WORKLOAD_ID;
   const tree = planTree(spec, extra);
   const shared = [...overlays.map(({ path }) => path), ...mounts.map(({ target }) => target), home.source && home.path];
   // In the order of `enum setting` in native/vm/vm.h. The guest is one of the tasks.
-  const settings = [id, limits.pids + 1, limits.memory, limits.disk, checks ? "1" : ""];
+  const settings = [image?.root ? "1" : "", limits.pids + 1, limits.memory, limits.disk, checks ? "1" : ""];
   return [
     ...tree,
     ...shared.flatMap((path) => (path ? [["vm-shared", path]] : [])),
     ...(isPrivileged() ? [] : [["serve-renames"]]),
     ...(checks ? [["vm-check"]] : []),
-    ["vm-id", id],
     ["vm-setup", encodeWords([...settings, ...accessChanges(tree).flat()])],
   ];
 }

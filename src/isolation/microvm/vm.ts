@@ -5,6 +5,7 @@ import type { Cgroups } from "../../policy/ports.ts";
 import type { Machine, MachineSpec } from "../backend.ts";
 import { singleId } from "../ids.ts";
 import { launch, type Step } from "../launch.ts";
+import { cacheDirectory } from "./cache.ts";
 import { Control } from "./control.ts";
 import { vmmSteps } from "./plan.ts";
 import { collect, PARTS } from "./saved.ts";
@@ -20,7 +21,7 @@ const SAVE_DEADLINE_MS = 300_000;
 export class GuestFailure extends CofferdamError {
   constructor(vmm: Vmm, cause: string) {
     super("isolation", `the microVM (${labelOf(vmm)}) did not start: ${cause}`, {
-      fix: 'Try again. "cofferdam doctor" assembles and probes it afresh.',
+      fix: `Try again. To assemble its guest afresh, remove ${cacheDirectory()}`,
     });
   }
 }
@@ -89,7 +90,7 @@ export async function startVm(
       tasks: HOST_TASKS,
       pids: () => "cgroup",
       steps: (made) => [
-        ...singleId(),
+        ...singleId(spec.policy),
         ...plan.tree([...vmmSteps(vmm, spec.scratch), ...engineSteps(plan, sockets)], made),
       ],
     },
