@@ -68,6 +68,32 @@ function licencesOf(inputs) {
   );
 }
 
+/** The programs that run inside a Wasm sandbox, with QuickJS. Gives the files that went into them. */
+async function buildWasmHosts() {
+  const source = "src/isolation/wasm";
+  const common = { ...SHARED, outdir: join(dist, "wasm"), metafile: true };
+  const builds = await Promise.all([
+    build({
+      ...common,
+      entryPoints: ["js", "python", "sockets", "wasi"].map((name) => `${source}/host/${name}.ts`),
+      format: "cjs",
+      outExtension: { ".js": ".cjs" },
+    }),
+    build({ ...common, entryPoints: { prelude: `${source}/prelude/index.ts` }, platform: "browser", format: "iife" }),
+  ]);
+  mkdirSync(common.outdir, { recursive: true });
+  for (const { path, contents } of builds.flatMap(({ outputFiles }) => outputFiles)) {
+    replace(`wasm/${basename(path)}`, contents);
+  }
+  const extensions = ["url", "encoding", "headers", "crypto", "structured-clone"].map((name) => `${name}.so`);
+  const copied = [
+    ...["quickjs.wasm", ...extensions].map((name) => fileURLToPath(import.meta.resolve(`quickjs-wasi/${name}`))),
+    ...["boot.py", "blocking.py"].map((name) => join(root, source, "host", name)),
+  ];
+  for (const path of copied) replace(`wasm/${basename(path)}`, readFileSync(path));
+  return builds.flatMap(({ metafile }) => Object.keys(metafile.inputs));
+}
+
 function bytecodeOf(source) {
   const options = {
     input: source,
@@ -79,7 +105,7 @@ function bytecodeOf(source) {
 }
 
 /** src/cli/boot.ts reads this: the source's length, the source, and its bytecode. */
-async function buildCommand(helper) {
+async function buildCommand(helper, wasmInputs) {
   const boot = await build({ ...SHARED, entryPoints: ["src/cli/boot.ts"], format: "cjs" });
   const { outputFiles, metafile } = await build({
     ...SHARED,
@@ -102,9 +128,9 @@ async function buildCommand(helper) {
   await helper;
   replace("cli.bundle", Buffer.concat([length, contents, bytecodeOf(contents)]));
   replace("cofferdam.cjs", boot.outputFiles[0].contents, 0o755);
-  replace("THIRD-PARTY-LICENSES.txt", licencesOf(Object.keys(metafile.inputs)).join("\n"));
+  replace("THIRD-PARTY-LICENSES.txt", licencesOf([...Object.keys(metafile.inputs), ...(await wasmInputs)]).join("\n"));
 }
 
 mkdirSync(dist, { recursive: true });
 const types = ["node_modules/typescript/bin/tsc", "--emitDeclarationOnly", "--noCheck"];
-await Promise.all([buildLibrary(), buildCommand(node("scripts/build-helper.mjs")), node(...types)]);
+await Promise.all([buildLibrary(), buildCommand(node("scripts/build-helper.mjs"), buildWasmHosts()), node(...types)]);
