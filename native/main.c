@@ -1,4 +1,5 @@
 #include "launch/launch.h"
+#include "snapshot/snapshot.h"
 #include "vm/vm.h"
 
 #include <errno.h>
@@ -23,6 +24,7 @@ int main(int argc, char **argv) {
   if (!strcmp(role, "workspace")) return workspace_main(argc - 1, argv + 1);
   if (!strcmp(role, "raw-output")) return raw_output();
   if (!strcmp(role, "as-root")) return as_root_main(argv);
+  if (!strcmp(role, "runsc")) return runsc_main(argc - 1, argv + 1);
   if (!strcmp(role, "tsc")) return tsc_main();
   if (!strcmp(role, "init") && getpid() == 1) init_main();
   errno = 0;

@@ -15,7 +15,10 @@ import { digest, identityOf, labelOf, MIB, type Shape, type Vmm } from "./vmm.ts
 /** On KVM that works, a boot takes about a second. Where it does not, the guest hangs. */
 const DEADLINE_MS = { kvm: 10_000, emulated: 55_000 };
 const KEPT_SNAPSHOTS = 12;
-const COMMAND_LINE = "console=ttyS0 loglevel=1 panic=-1 pci=off edd=off cryptomgr.notests no_timer_check";
+const COMMAND_LINE =
+  "console=ttyS0 loglevel=1 panic=-1 pci=off edd=off cryptomgr.notests no_timer_check audit=0 lsm=landlock";
+/** An emulator does not speculate, and translates a library again for each address that it is loaded at. */
+const EMULATED = "mitigations=off norandmaps init_on_alloc=0 randomize_kstack_offset=off tsc=reliable";
 
 const nothing = () => {};
 const UNHEARD: MachineEvents = {
@@ -24,8 +27,7 @@ const UNHEARD: MachineEvents = {
 };
 
 function commandLine({ driver, kvm }: Vmm, { sealed }: Shape): string {
-  // An emulator has no speculation to guard against.
-  const emulation = () => `mitigations=off tsc=reliable tsc_early_khz=${execFileSync(HELPER_PATH, ["tsc"])}`;
+  const emulation = () => `${EMULATED} tsc_early_khz=${execFileSync(HELPER_PATH, ["tsc"])}`;
   return [COMMAND_LINE, driver.commandLine, kvm ? [] : emulation(), sealed ? "sealed=1" : [], "-- init"]
     .flat()
     .join(" ");
@@ -89,7 +91,7 @@ async function bootAndSave(spec: MachineSpec, vmm: Vmm, shape: Shape, entry: str
 
 /** The directory of an intact snapshot of a guest that has just booted. */
 export async function bootSnapshot(spec: MachineSpec, vmm: Vmm, shape: Shape): Promise<string> {
-  const name = `boot-${digest(identityOf(vmm), kernelName(), JSON.stringify(shape), readFileSync(HELPER_PATH))}`;
+  const name = `boot-${digest(identityOf(vmm), kernelName(), JSON.stringify([shape, COMMAND_LINE, EMULATED]), readFileSync(HELPER_PATH))}`;
   const find = () => cached(name, (entry, work) => bootAndSave(spec, vmm, shape, entry, work));
   const directory = await find();
   if (readManifest(directory)) {
