@@ -21,7 +21,7 @@ function whenReady(stage, route, script) {
 }
 
 /** The median for each route. They take turns, so that a busy spell on the machine hits all alike. */
-async function compare(routes, rounds, unit, measure) {
+export async function compare(routes, rounds, unit, measure) {
   const samples = new Map(Object.keys(routes).map((name) => [name, []]));
   for (let round = 0; round < rounds; round++) {
     for (const [name, figures] of samples) figures.push(await measure(routes[name]));

@@ -5,10 +5,12 @@ import { join } from "node:path";
 import { attempt, SetupError } from "../scripts/lib/process.mjs";
 import { build, install } from "../scripts/lib/setup.mjs";
 import { TO_BENCHMARK } from "../scripts/lib/system.mjs";
+import { microvm } from "./microvm.mjs";
 import { memory, requests, start, throughput } from "./parts.mjs";
 import { SRT, setStage } from "./stage.mjs";
+import { wasm } from "./wasm.mjs";
 
-const PARTS = { start, throughput, requests, memory };
+const PARTS = { start, throughput, requests, memory, microvm, wasm };
 
 function report({ name, ratio, least = -Infinity, most = Infinity }) {
   const met = ratio >= least && ratio <= most;

@@ -1,6 +1,16 @@
 /** Which part refused or failed. Stable, so that callers can branch on it. */
 export type ErrorCode =
-  "policy" | "isolation" | "egress" | "credential" | "workspace" | "conflict" | "log" | "run" | "file";
+  | "policy"
+  | "isolation"
+  | "egress"
+  | "credential"
+  | "workspace"
+  | "conflict"
+  | "log"
+  | "run"
+  | "file"
+  | "image"
+  | "snapshot";
 
 /** A failure or refusal of Cofferdam's own. The message gives the cause and ends with what to do, where known. */
 export class CofferdamError extends Error {

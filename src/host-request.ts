@@ -1,3 +1,4 @@
+import type { Dispatcher } from "undici";
 import { hostCertificates } from "./host-trust.ts";
 import { parseProxyUrl } from "./policy/egress/proxy.ts";
 
@@ -17,28 +18,35 @@ export function isLoopback(url: URL): boolean {
   return /^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname);
 }
 
-/**
- * A request of Cofferdam's own, under the host's trust store and proxy variables. It follows no redirect, which would
- * take a key to an address that nobody chose.
- */
-export async function hostRequest(url: URL, options: HostRequest = {}): Promise<{ status: number; text: string }> {
-  const { ca = [], deadline = 15_000, ...message } = options;
-  const { EnvHttpProxyAgent, request } = await import("undici");
+/** Connects as the host would: under its trust store and proxy variables. The caller destroys it. */
+export async function hostDispatcher(
+  url: URL,
+  options: { ca?: string[]; signal?: AbortSignal; maxResponseSize?: number } = {},
+): Promise<Dispatcher> {
+  const { ca = [], signal, maxResponseSize } = options;
+  const { EnvHttpProxyAgent } = await import("undici");
   const variable = `${url.protocol.slice(0, -1)}_proxy`;
   const named = isLoopback(url) ? "" : (process.env[variable] ?? process.env[variable.toUpperCase()]);
   const proxy = named ? parseProxyUrl(named, variable).href : "";
-  const signal = AbortSignal.timeout(deadline);
   // The signal goes to the socket too, which a stalled handshake would otherwise keep open.
   const tls = { ca: [...hostCertificates(), ...ca], rejectUnauthorized: true, signal };
-  const dispatcher = new EnvHttpProxyAgent({
+  return new EnvHttpProxyAgent({
     httpProxy: proxy,
     httpsProxy: proxy,
     connect: tls,
     requestTls: tls,
     proxyTls: tls,
     proxyTunnel: false,
-    maxResponseSize: MAX_ANSWER,
+    maxResponseSize,
   });
+}
+
+/** A request of Cofferdam's own. It follows no redirect, which would take a key to an address that nobody chose. */
+export async function hostRequest(url: URL, options: HostRequest = {}): Promise<{ status: number; text: string }> {
+  const { ca, deadline = 15_000, ...message } = options;
+  const { request } = await import("undici");
+  const signal = AbortSignal.timeout(deadline);
+  const dispatcher = await hostDispatcher(url, { ca, signal, maxResponseSize: MAX_ANSWER });
   try {
     const { statusCode, body } = await request(url, { ...message, dispatcher, signal });
     return { status: statusCode, text: await body.text() };

@@ -32,8 +32,9 @@ function addRun(root: Command): void {
     .passThroughOptions()
     .option("--policy <file>", "the policy (default: a trusted cofferdam.yaml in the workspace)")
     .option("--profile <name>", "trusted, generated (default), multi-tenant or research")
-    .option("--isolation <tier>", "container or gvisor; not below the profile's floor")
-    .option("--image <ref>", "not available in this release")
+    .option("--isolation <tier>", "container, gvisor, microvm or wasm; not below the profile's floor")
+    .option("--image <ref>", "an OCI image as the root file system; pulled if it is absent")
+    .option("--root", "be root inside the image, never on the host")
     .option("--preset <name>", "what an agent CLI needs: claude-code, codex or gemini")
     .option("--allow <rule>", "allow HOST[:PORT], tcp://HOST:PORT or registry:NAME; repeatable", append)
     .option("--publish <[host:]port>", "reach a port of the sandbox on the host's loopback; repeatable", append)
@@ -163,6 +164,7 @@ function addSetUp(root: Command): void {
   root
     .command("doctor")
     .description("try each tier, and say how to fix what is missing")
+    .argument("[tiers...]", "only these")
     .option(...JSON_FLAG)
     .action(handler(async () => (await import("./doctor.ts")).doctor));
 }

@@ -21,6 +21,8 @@ const scratch = realpathSync(mkdtempSync(join(tmpdir(), "cofferdam-test-")));
 /** The state directory of every sandbox and command in the test file. */
 export const STATE = join(scratch, "state");
 process.env.COFFERDAM_HOME = STATE;
+// Otherwise every file would download a kernel, probe KVM and boot a guest.
+process.env.COFFERDAM_VM_CACHE ??= join(tmpdir(), `cofferdam-test-guests-${process.getuid()}`);
 
 /** A new directory with these files. It is removed when the test file ends. */
 export function directory(files: Record<string, string | Uint8Array> = {}) {

@@ -13,7 +13,7 @@ describe.each(TIERS)("on %s", (tier) => {
     const words = ["a != b $x", "", "--policy", "--", "é\n*", "'\"\\"];
     const { stdout, stderr } = await run(["printf", "%s|", ...words]);
     expect(stdout).toBe(`${words.join("|")}|`);
-    expect(stderr).toMatch(new RegExp(`^cofferdam: run [0-9a-f]{12} on ${tier}, exit 0`));
+    expect(stderr).toMatch(new RegExp(`^cofferdam: run [0-9a-f]{12} on ${tier}( \\(emulated\\))?, exit 0`, "m"));
   });
 
   test("so do arguments that are not UTF-8", async () => {
@@ -152,8 +152,10 @@ describe("G1: it never runs under less than was asked", () => {
   });
 
   test("a tier below the floor", () => refused(["--isolation", "container"], /generated/));
-  test("a tier that this release lacks", () => refused(["--isolation", "microvm"], /no microvm tier/));
-  test("an image", () => refused(["--image", "example.test/image"], /image/));
+  test("without QEMU, it says how to install it", () =>
+    refused(["--isolation", "microvm"], /apt-get install.* qemu-system-x86/, { env: { PATH: directory() } }));
+  test("an image on a tier that takes none", () =>
+    refused(["--isolation", "wasm", "--image", "example.test/image"], /takes no image/));
   test("an unknown flag", () => refused(["--alow", "x"], /--allow/));
   test("a mount over the sandbox's own directories", () => refused(["--mount", `${directory()}:/proc/x`], /clash/));
 
@@ -200,7 +202,7 @@ describe("G1: it never runs under less than was asked", () => {
     ];
     const env = { COFFERDAM_HOME: directory() };
     await refused(on("container"), /sysctl -w user\.max_user_namespaces/, { env, through: limit });
-    const doctor = await start([...limit, process.execPath, CLI, "doctor"], { env }).done;
+    const doctor = await start([...limit, process.execPath, CLI, "doctor", "container"], { env }).done;
     expect(doctor).toMatchObject({
       exitCode: 1,
       stdout: expect.stringContaining("sysctl -w user.max_user_namespaces"),
@@ -210,10 +212,10 @@ describe("G1: it never runs under less than was asked", () => {
 
 test("doctor tries each tier, and leaves no run behind", async () => {
   const env = { COFFERDAM_HOME: directory() };
-  const { exitCode, stdout } = await cli(["doctor", "--json"], { env });
+  const { exitCode, stdout } = await cli(["doctor", "--json", ...TIERS], { env });
   expect(JSON.parse(stdout)).toMatchObject({ ready: true, tiers: TIERS.map((tier) => ({ tier, works: true })) });
   expect([exitCode, readdirSync(env.COFFERDAM_HOME)]).toEqual([0, []]);
-  const without = await cli(["doctor"], { env: { ...env, PATH: directory() } });
+  const without = await cli(["doctor", "container", "gvisor"], { env: { ...env, PATH: directory() } });
   expect(without).toMatchObject({
     exitCode: 1,
     stdout: expect.stringMatching(/container +works[\s\S]*apt-get install runsc/),
