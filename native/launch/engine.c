@@ -23,6 +23,10 @@ void open_cgroups(void) {
   }
 }
 
+static void cover(void) {
+  EACH_STEP(step, "cover") MUST(mount("tmpfs", step->word[1], "tmpfs", MS_RDONLY, NULL), "cover %s", step->word[1]);
+}
+
 static void confine(void) {
   MUST(unshare(CLONE_NEWCGROUP), "create a cgroup namespace");
   MUST(sethostname("cofferdam", strlen("cofferdam")), "set the host name");
@@ -33,6 +37,7 @@ static void confine(void) {
   EACH_STEP(step, "mask") {
     if (mount("/dev/null", step->word[1], NULL, MS_BIND, NULL) < 0 && errno != ENOENT) die("mask %s", step->word[1]);
   }
+  cover();
   if (plan_next("mapped-root", NULL)) become_mapped_root();
   else keep_capabilities(0);
   restrict_syscalls();
@@ -89,7 +94,7 @@ pid_t start_engine(int network) {
     if (is_container) {
       confine();
     } else {
-      EACH_STEP(step, "cover") MUST(mount("tmpfs", step->word[1], "tmpfs", MS_RDONLY, NULL), "cover %s", step->word[1]);
+      cover();
       become(0, 0, true);
     }
     sigset_t none;

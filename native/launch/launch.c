@@ -1,4 +1,5 @@
 #include "launch.h"
+#include "snapshot/snapshot.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,13 +16,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-/* The supervisor says only one thing, "stop", among Node's acknowledgements. Its silence for good means the same. */
-static bool supervisor_says_stop(void) {
-  char text[512];
-  ssize_t size = read(SUPERVISOR_FD, text, sizeof text);
-  return size <= 0 || memchr(text, '!', size);
-}
 
 static bool has_exited(pid_t engine, int children, int *status) {
   struct signalfd_siginfo signal;
@@ -50,7 +44,7 @@ static _Noreturn void keep(pid_t engine, int children, int packets) {
     }
     if (poll(watched, 2, next_check - now) <= 0) continue;
     if (watched[1].revents && has_exited(engine, children, &status)) break;
-    if (watched[0].revents && supervisor_says_stop()) break;
+    if (watched[0].revents && !obey_supervisor(engine)) break;
   }
   kill(-1, SIGKILL);
   report_packets(packets, true);

@@ -18,7 +18,7 @@
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
 /* In a user namespace that maps only ourselves, we may pass over the modes of our own files, and no one else's. */
-static void override_own_modes(void) {
+void override_own_modes(void) {
   char *users = format("0 %d 1", geteuid()), *groups = format("0 %d 1", getegid());
   if (!geteuid() || unshare(CLONE_NEWUSER)) return;
   write_file("/proc/self/setgroups", "deny");

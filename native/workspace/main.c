@@ -1,4 +1,5 @@
 #include "workspace.h"
+#include "snapshot/snapshot.h"
 
 #include <errno.h>
 #include <string.h>
@@ -37,6 +38,9 @@ int workspace_main(int argc, char **argv) {
   if (!strcmp(command, "walk")) return walk_main(argc - 1, argv + 1);
   if (!strcmp(command, "scan") && argc == 4) return scan_main(argv[2], argv[3]);
   if (!strcmp(command, "remove") && argc == 3) return remove_main(argv[2]);
+  if (!strcmp(command, "pack") && argc >= 3) return pack_main(argv[2], argv + 3, false);
+  if (!strcmp(command, "contents") && argc >= 3) return pack_main(argv[2], argv + 3, true);
+  if (!strcmp(command, "unpack") && argc == 3) return unpack_main(argv[2]);
   if (!strcmp(command, "read")) return read_main(read_input(&(size_t){0}));
   if (!strcmp(command, "whiteout")) return whiteout_main();
   if (!strcmp(command, "lock")) return lock_main();

@@ -56,6 +56,8 @@ struct file {
 
 void copy_early(int out, const struct file *files, size_t count, int64_t stamp);
 
+void override_own_modes(void);
+
 int walk_main(int argc, char **argv);
 int scan_main(const char *upper, const char *namespace);
 int read_main(const char *path);

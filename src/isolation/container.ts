@@ -45,7 +45,7 @@ export const container: Backend = {
   },
   start(spec) {
     const { pids, disk, memory } = spec.limits;
-    const ids = singleId();
+    const ids = singleId(spec.policy);
     const renames = isPrivileged() ? [] : [["serve-renames"]];
     return launch(spec, {
       tasks: pids + 1,
@@ -58,6 +58,9 @@ export const container: Backend = {
           ...ids,
           ...planTree(spec, [...devices(memory), ...cpus]),
           ...MASKED.map((name) => ["mask", `/proc/${name}`]),
+          // Through /proc/self/mem, Wasm code that can only write files could run native code.
+          ...(spec.policy.isolation === "wasm" ? [["cover", "/proc"]] : []),
+          ...(spec.image?.root ? [["mapped-root"]] : []),
           ...renames,
           ["watch-tasks", Math.max(tasks - 1, 0)],
           ["container", GUEST_HELPER, "guest", tasks, disk],

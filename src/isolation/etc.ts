@@ -1,5 +1,6 @@
 /** The sandbox's /etc: made up, but for the host's entries that programs need and that hold no secret. */
 import { existsSync, readdirSync } from "node:fs";
+import { readInRoot } from "../in-root.ts";
 import { WORKLOAD_ID } from "./ids.ts";
 
 export const USER = "agent";
@@ -29,14 +30,36 @@ export function hostEntries(): string[] {
     .filter((path) => existsSync(path));
 }
 
+const NETWORK = {
+  "/etc/hostname": `${HOSTNAME}\n`,
+  "/etc/hosts": `127.0.0.1 localhost ${HOSTNAME}\n::1 ip6-localhost ip6-loopback\n`,
+  "/etc/resolv.conf": `nameserver ${RESOLVER}\n`,
+};
+const ROOT = { user: "root:x:0:0::/root:/bin/sh\n", group: "root:x:0:\n" };
+const GROUP = `${USER}:x:${WORKLOAD_ID}:\n`;
+
+const account = (home: string, shell: string) =>
+  `${USER}:x:${WORKLOAD_ID}:${WORKLOAD_ID}::${/[:\n]/.test(home) ? "/" : home}:${shell}\n`;
+
+/** An image keeps its own /etc, but for the network's files and the workload's account, which goes first so that it wins. */
+export function imageFiles(tree: string, home: string, isRoot: boolean) {
+  const tables = {
+    "/etc/passwd": [ROOT.user, account(home, "/bin/sh")],
+    "/etc/group": [ROOT.group, GROUP],
+  } as const;
+  const accounts: Record<string, Buffer> = {};
+  for (const [path, [root, own]] of Object.entries(tables)) {
+    const table = readInRoot(tree, path);
+    if (!isRoot || !table) accounts[path] = Buffer.concat([Buffer.from(isRoot ? "" : own), table ?? Buffer.from(root)]);
+  }
+  return { accounts, network: NETWORK };
+}
+
 export function madeUpFiles(home: string): Record<string, string> {
-  const account = `${USER}:x:${WORKLOAD_ID}:${WORKLOAD_ID}::${/[:\n]/.test(home) ? "/" : home}:/bin/bash`;
   return {
-    "/etc/passwd": `root:x:0:0::/root:/bin/sh\n${account}\nnobody:x:65534:65534::/:/bin/false\n`,
-    "/etc/group": `root:x:0:\n${USER}:x:${WORKLOAD_ID}:\nnogroup:x:65534:\n`,
-    "/etc/hostname": `${HOSTNAME}\n`,
-    "/etc/hosts": `127.0.0.1 localhost ${HOSTNAME}\n::1 ip6-localhost ip6-loopback\n`,
-    "/etc/resolv.conf": `nameserver ${RESOLVER}\n`,
+    "/etc/passwd": `${ROOT.user}${account(home, "/bin/bash")}nobody:x:65534:65534::/:/bin/false\n`,
+    "/etc/group": `${ROOT.group}${GROUP}nogroup:x:65534:\n`,
+    ...NETWORK,
     "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n",
     // Debian's own would reset PATH, and so lose the toolchains in every login shell.
     "/etc/profile": "# Login shells keep the sandbox's environment.\n",

@@ -1,19 +1,20 @@
 /** Who a sandbox is on the host. It is never uid 0. */
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, lchownSync, lstatSync, readdirSync, readFileSync } from "node:fs";
 import { userInfo } from "node:os";
 import { CofferdamError } from "../errors.ts";
 import type { Policy } from "../policy/types.ts";
 import { findProgram } from "../programs.ts";
 import { shellWord } from "../text.ts";
 import type { Step } from "./launch.ts";
+import { tenantNumber } from "./tenants.ts";
 
 /** The workload's uid and gid inside. native/launch/launch.h has the same number. */
 export const WORKLOAD_ID = 1000;
 /** Above the ranges that shadow's tools and systemd hand out, and below 2^31, where some programs go wrong. */
 const ROOT_RANGE = 0x7000_0000;
-/** The host's id for the workloads that root starts. */
-export const HOST_ID = ROOT_RANGE + WORKLOAD_ID;
 const RANGE = 65_536;
+/** Ranges beside the default tenant's. systemd keeps the last two below 2^31. */
+const TENANT_RANGES = 4093;
 
 /** Whether we are the machine's own root, who can idmap mounts, and not merely root of a user namespace. */
 export function isPrivileged(): boolean {
@@ -30,13 +31,45 @@ export function isPrivileged(): boolean {
   );
 }
 
-function privilegedSteps(map: string): Step[] {
-  return [["host-id", HOST_ID], ...["uid_map", "gid_map"].map((file) => ["map", file, map])];
+/** The host's id for a tenant's workloads that root starts. No other tenant has an id of its range. */
+export function hostIdOf({ tenant }: Pick<Policy, "tenant">): number {
+  return ROOT_RANGE + WORKLOAD_ID + (tenant === "default" ? 0 : tenantNumber(tenant, TENANT_RANGES) * RANGE);
+}
+
+/** Gives a directory to a workload, with whatever it inherited there from another tenant's. */
+export function giveTo(id: number, directory: string | Buffer): void {
+  lchownSync(directory, id, id);
+  for (const name of readdirSync(directory, "buffer")) {
+    const path = Buffer.concat([Buffer.from(directory), Buffer.from("/"), name]);
+    const status = lstatSync(path, { throwIfNoEntry: false });
+    if (!status || status.uid === id || status.uid < ROOT_RANGE) continue;
+    if (status.isDirectory()) giveTo(id, path);
+    else lchownSync(path, id, id);
+  }
+}
+
+function privilegedSteps(ids: number[], policy: Policy): Step[] {
+  const own = hostIdOf(policy);
+  const map = ids.map((id) => `${id} ${own - WORKLOAD_ID + id} 1`).join("\n");
+  return [["host-id", own], ...["uid_map", "gid_map"].map((file) => ["map", file, map])];
+}
+
+/** An ordinary user's workloads are all that user, since they must own that user's files. */
+function requireNoTenancy({ profile }: Policy): void {
+  if (profile !== "multi-tenant") return;
+  throw new CofferdamError(
+    "isolation",
+    'the "multi-tenant" profile gives each tenant its own uids, which only root can',
+    {
+      fix: "Run it as root. For one tenant's code: --profile generated --isolation microvm",
+    },
+  );
 }
 
 /** Maps the workload's id alone. */
-export function singleId(_policy?: Policy): Step[] {
-  if (isPrivileged()) return privilegedSteps(`${WORKLOAD_ID} ${HOST_ID} 1`);
+export function singleId(policy: Policy): Step[] {
+  if (isPrivileged()) return privilegedSteps([WORKLOAD_ID], policy);
+  requireNoTenancy(policy);
   return [
     ["map", "setgroups", "deny"],
     ["map", "uid_map", `${WORKLOAD_ID} ${process.geteuid?.()} 1`],
@@ -57,10 +90,9 @@ function subordinateStart(file: string, needed: number): number {
 }
 
 /** Maps the workload's id, and `others` for the engine's own processes. */
-export function severalIds(others: number[], _policy?: Policy): Step[] {
-  if (isPrivileged()) {
-    return privilegedSteps([WORKLOAD_ID, ...others].map((id) => `${id} ${ROOT_RANGE + id} 1`).join("\n"));
-  }
+export function severalIds(others: number[], policy: Policy): Step[] {
+  if (isPrivileged()) return privilegedSteps([WORKLOAD_ID, ...others], policy);
+  requireNoTenancy(policy);
   return Object.entries({ uid: process.geteuid?.(), gid: process.getegid?.() }).map(([kind, own]) => {
     const program = findProgram(`new${kind}map`);
     if (!program) {

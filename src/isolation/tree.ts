@@ -1,198 +1,179 @@
 /** Plans the file tree that every namespace-based tier starts from. The workload's part of it is /rootfs. */
-import {
-  chmodSync,
-  chownSync,
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  readdirSync,
-  readlinkSync,
-  realpathSync,
-  statSync,
-  writeFileSync,
-} from "node:fs";
+import { chmodSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { mountTable } from "../mount-table.ts";
+import { resolveInRoot, statusOf } from "../in-root.ts";
 import { HELPER_PATH, isWithin } from "../paths.ts";
 import type { MachineSpec } from "./backend.ts";
-import { hostEntries, madeUpFiles } from "./etc.ts";
-import { HOST_ID, isPrivileged } from "./ids.ts";
+import { imageFiles, madeUpFiles } from "./etc.ts";
+import { placeHostSystem } from "./host-system.ts";
+import { giveTo, hostIdOf } from "./ids.ts";
 import type { Step } from "./launch.ts";
+import { Placements } from "./placements.ts";
+import { RunLayer } from "./run-layer.ts";
+
+export { SYSTEM_DIRECTORIES } from "./host-system.ts";
 
 export const ROOTFS = "/rootfs";
 const HOST_ROOT = "/host";
+/** Ours inside, and read-only. */
+export const OWN_DIRECTORY = "/.cofferdam";
 /** Where the helper is, inside. */
-export const GUEST_HELPER = "/.cofferdam/helper";
-export const SYSTEM_DIRECTORIES = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
-/** Parts of /usr that hold a site's settings, data and source code rather than programs. */
-const SITE_DIRECTORIES = ["etc", "var", "src", "home"].flatMap((name) => [`/usr/${name}`, `/usr/local/${name}`]);
-
-/** Steps that put something at `target`. Outer targets go first, so that none covers an inner one. */
-interface Placement {
-  target: string;
-  steps: Step[];
-}
-
-const inside = (path: string) => ROOTFS + path;
-const depth = (path: string) => path.split("/").length;
+export const GUEST_HELPER = `${OWN_DIRECTORY}/helper`;
+/** In the scratch directory: what the workload wrote over an image, and what the run laid over it first. */
+export const IMAGE_LAYERS = { upper: "root", run: "run-layer" };
+const MOUNT_POINTS = ["/proc", "/sys", "/run", "/dev/shm"];
 
 class Tree {
   readonly #spec: MachineSpec;
-  readonly #privileged = isPrivileged();
-  readonly #mountPoints = mountTable().map(({ path }) => path);
   readonly #empty: string;
-  readonly #placements: Placement[] = [];
+  readonly #inside: Placements;
+  /** The workload's id on the host, where that is not our own. */
+  readonly #owner: number | undefined;
+  /** Host directories by where they are mounted. */
+  readonly #writable: Record<string, string>;
   readonly #written: string[] = [];
-  readonly #sealed = [ROOTFS];
 
   constructor(spec: MachineSpec) {
+    const { home, image, policy } = spec;
     this.#spec = spec;
     this.#empty = this.#directory("empty", 0o755);
+    this.#inside = new Placements(ROOTFS, this.#empty);
+    this.#owner = this.#inside.privileged ? hostIdOf(policy) : undefined;
+    const source = home.source ?? this.#directory("home", 0o700);
+    this.#writable = {
+      "/tmp": this.#directory("tmp", 0o1777),
+      "/var/tmp": this.#directory("var-tmp", 0o1777),
+      // What an image keeps in the home must show, and a build must save what it installs there.
+      ...((home.source || !image) && { [home.path]: source }),
+    };
   }
 
   plan(extra: Step[]): Step[] {
-    const stage = this.#directory("stage", 0o700);
-    this.#placeSystem();
+    const { image, mounts } = this.#spec;
+    const root = image ? this.#imageRoot(image) : this.#hostRoot();
     this.#placeWritable();
-    this.#placeMounts();
-    this.#placeFiles();
+    for (const { target, lower } of mounts) this.#inside.readOnly(target, lower, true);
+    if (image) this.#placeOverImage(image);
+    else this.#placeFiles(madeUpFiles(this.#spec.home.path));
     return [
-      ["stage", stage],
+      ["stage", this.#directory("stage", 0o700)],
       ["directory", "/proc"],
-      // Some programs distrust a path whose directories belong to a stranger. It is sealed all the same.
-      ["mount", ROOTFS, "tmpfs", this.#privileged ? `mode=755,uid=${HOST_ID},gid=${HOST_ID}` : "mode=755"],
-      ...["/proc", "/sys", "/run", "/dev/shm"].map((path) => ["directory", inside(path)]),
-      ["link", inside("/var/run"), "/run"],
-      ["bind", inside(GUEST_HELPER), HELPER_PATH, "ro"],
+      ...root,
+      ["bind", ROOTFS + GUEST_HELPER, HELPER_PATH, "ro"],
       ...extra,
-      ...this.#placements.sort((a, b) => depth(a.target) - depth(b.target)).flatMap(({ steps }) => steps),
+      ...this.#inside.steps(),
       ...this.#written.map((path, index) => ["bind", `/written/${index}`, path, "ro"]),
-      ...this.#sealed.map((path) => ["seal", path]),
     ];
   }
 
-  #place(target: string, verb: string, ...rest: Step): void {
-    this.#placements.push({ target, steps: [[verb, inside(target), ...rest]] });
-  }
-
+  /** A restored sandbox has some of these already. */
   #directory(name: string, mode: number): string {
     const path = join(this.#spec.scratch, name);
-    mkdirSync(path);
+    mkdirSync(path, { recursive: true });
     chmodSync(path, mode);
     return path;
   }
 
   #own(path: string): string {
-    if (this.#privileged) chownSync(path, HOST_ID, HOST_ID);
+    if (this.#owner) giveTo(this.#owner, path);
     return path;
   }
 
-  /** An overlay, unlike a read-only bind, gives no access to a socket or a pipe that lies in the directory. */
-  #placeReadOnly(target: string, lower: string[], idmap: boolean): void {
-    const map = idmap && this.#privileged;
-    const [first = "", second] = lower;
-    if (statSync(first).isFile()) this.#place(target, "bind", first, map ? "ro,idmap" : "ro");
-    else
-      this.#place(
-        target,
-        "overlay",
-        this.#overlayOptions(),
-        map ? "1" : "",
-        "",
-        "",
-        ...(second ? lower : [this.#empty, first]),
-      );
+  /** Some programs distrust a path whose directories belong to a stranger. It is sealed all the same. */
+  #sealedMemory(target: string): Step {
+    this.#inside.seal(target);
+    return [
+      "mount",
+      ROOTFS + target,
+      "tmpfs",
+      `mode=755${this.#owner ? `,uid=${this.#owner},gid=${this.#owner}` : ""}`,
+    ];
   }
 
-  #overlayOptions(): string {
-    return this.#privileged ? "redirect_dir=on,metacopy=off,index=off" : "userxattr,index=off";
+  #mounted(): string[] {
+    const { overlays, mounts } = this.#spec;
+    return [...Object.keys(this.#writable), ...overlays.map(({ path }) => path), ...mounts.map(({ target }) => target)];
   }
 
-  /** Shows a host path as it is. An overlay cannot span mounts, so a directory with one below is shown in parts. */
-  #show(path: string): void {
-    const status = lstatSync(path, { throwIfNoEntry: false });
-    if (status?.isSymbolicLink()) {
-      this.#place(path, "link", readlinkSync(path));
-    } else if (status?.isDirectory() && this.#mountPoints.some((point) => point !== path && isWithin(point, path))) {
-      this.#place(path, "directory");
-      for (const name of readdirSync(path)) this.#show(join(path, name));
-    } else if (status?.isDirectory() || status?.isFile()) {
-      this.#placeReadOnly(path, [path], !(status.mode & 0o004));
-    }
+  #hostRoot(): Step[] {
+    placeHostSystem(this.#inside, this.#spec, this.#mounted());
+    this.#inside.place("/etc/mtab", "link", "/proc/mounts");
+    return [
+      this.#sealedMemory(""),
+      ...MOUNT_POINTS.map((path) => ["directory", ROOTFS + path]),
+      ["link", `${ROOTFS}/var/run`, "/run"],
+    ];
   }
 
-  #placeSystem(): void {
-    const { toolchains, hidden, overlays, mounts, home } = this.#spec;
-    const shown = [...SYSTEM_DIRECTORIES, ...toolchains];
-    for (const path of shown) this.#show(path);
-    const etc = hostEntries();
-    for (const path of etc) {
-      if (lstatSync(path).isSymbolicLink()) this.#place(path, "link", readlinkSync(path));
-      else this.#place(path, "bind", path, "ro");
-    }
-    const secret = [...SITE_DIRECTORIES, ...hidden]
-      .filter((path) => existsSync(path))
-      .map((path) => realpathSync(path));
-    const covered = [home.path, ...overlays.map(({ path }) => path), ...mounts.map(({ target }) => target)];
-    const masked: string[] = [];
-    for (const path of new Set(secret.sort())) {
-      const holder = [...shown, ...etc].findLast((directory) => isWithin(path, directory));
-      // What lies in the workspace or a mount is hidden by that one's own mask.
-      const isCovered = (directory: string) => isWithin(path, directory) && isWithin(directory, holder ?? "/");
-      if (!holder || [...covered, ...masked].some(isCovered)) continue;
-      masked.push(path);
-      this.#mask(path);
-    }
-  }
-
-  #mask(path: string): void {
-    if (statSync(path).isDirectory()) {
-      this.#place(path, "mount", "tmpfs", "mode=755");
-      this.#sealed.push(inside(path));
-    } else {
-      const blank = join(this.#spec.scratch, "blank");
-      writeFileSync(blank, "");
-      chmodSync(blank, 0o644);
-      this.#place(path, "bind", blank, "ro");
-    }
+  #imageRoot({ layers }: Image): Step[] {
+    const upper = this.#own(this.#directory(IMAGE_LAYERS.upper, 0o755));
+    const work = this.#own(this.#directory("root-work", 0o700));
+    const lower = [this.#directory(IMAGE_LAYERS.run, 0o755), ...layers];
+    this.#written.push(upper);
+    const engine = new Placements(HOST_ROOT, this.#empty);
+    if (this.#spec.policy.isolation !== "container") placeHostSystem(engine, this.#spec, []);
+    return [
+      ...engine.steps(),
+      ["overlay", ROOTFS, ...this.#inside.writable(upper, work, lower)],
+      ...[OWN_DIRECTORY, "/sys", "/dev"].map((target) => this.#sealedMemory(target)),
+      // The watchdog counts what this one's file system holds as memory.
+      ["directory", `${ROOTFS}/dev/shm`],
+    ];
   }
 
   #placeWritable(): void {
-    const { home, overlays } = this.#spec;
-    const directories = {
-      "/tmp": this.#directory("tmp", 0o1777),
-      "/var/tmp": this.#directory("var-tmp", 0o1777),
-      [home.path]: home.source ?? this.#directory("home", 0o700),
-    };
-    for (const [target, source] of Object.entries(directories)) {
+    for (const [target, source] of Object.entries(this.#writable)) {
       this.#written.push(this.#own(source));
-      this.#place(target, "bind", source, "rw");
+      this.#inside.place(target, "bind", source, "rw");
     }
-    for (const { path, lower, upper, work } of overlays) {
-      const options = `${this.#overlayOptions()},volatile`;
-      this.#place(path, "overlay", options, this.#privileged ? "1" : "", this.#own(upper), this.#own(work), ...lower);
+    for (const { path, lower, upper, work } of this.#spec.overlays) {
+      this.#inside.place(path, "overlay", ...this.#inside.writable(this.#own(upper), this.#own(work), lower));
       this.#written.push(upper);
     }
   }
 
-  #placeMounts(): void {
-    for (const { target, lower } of this.#spec.mounts) this.#placeReadOnly(target, lower, true);
+  #placeOverImage({ layers: [tree = ""], root }: Image): void {
+    const { scratch, home, overlays, mounts } = this.#spec;
+    const layer = new RunLayer(join(scratch, IMAGE_LAYERS.run), tree);
+    const directories = [OWN_DIRECTORY, ...MOUNT_POINTS, home.path, ...Object.keys(this.#writable)];
+    for (const target of [...directories, ...overlays.map(({ path }) => path)]) layer.directory(target);
+    for (const { target, lower } of mounts) layer.mountPoint(target, lower[0] ?? "");
+    const { accounts, network } = imageFiles(tree, home.path, root);
+    for (const [target, content] of Object.entries(accounts)) layer.file(target, content, 0o644);
+    const upper = join(scratch, IMAGE_LAYERS.upper);
+    const mounted = [OWN_DIRECTORY, ...this.#mounted()];
+    this.#placeFiles(network, (target, content, mode) => {
+      if (mounted.some((directory) => isWithin(target, directory))) return false;
+      const real = layer.file(target, content, mode);
+      // A restored layer may cover it with the earlier run's.
+      return resolveInRoot(upper, real) !== real || !statusOf(upper + real)?.isFile();
+    });
   }
 
-  #placeFiles(): void {
+  /** `provide` may put a file in place by other means, and then says so. */
+  #placeFiles(madeUp: Files, provide?: (target: string, content: Files[string], mode: number) => boolean): void {
     const { home, files, seeds } = this.#spec;
-    for (const [name, content] of Object.entries({ ...madeUpFiles(home.path), ...seeds, ...files })) {
+    for (const [name, content] of Object.entries({ ...madeUp, ...seeds, ...files })) {
+      const isScript = typeof content === "string" && content.startsWith("#!");
+      const isPrivate = name.startsWith("~/");
+      const [target, mode] = isPrivate ? [join(home.path, name.slice(2)), 0o600] : [name, isScript ? 0o755 : 0o644];
       const verb = name in seeds && !(name in files) ? "seed" : "file";
-      if (name.startsWith("~/")) this.#place(join(home.path, name.slice(2)), verb, content, "600");
-      else this.#place(name, verb, content, "644");
+      if (!provide?.(target, content, mode)) this.#inside.place(target, verb, content, mode.toString(8));
     }
-    this.#place("/etc/mtab", "link", "/proc/mounts");
   }
 }
+
+type Image = NonNullable<MachineSpec["image"]>;
+type Files = MachineSpec["files"];
 
 /** Also makes the scratch directories that the steps name. `extra` is the tier's own, laid down first. */
 export function planTree(spec: MachineSpec, extra: Step[]): Step[] {
   return new Tree(spec).plan(extra);
+}
+
+/** Where the host's own system is in the tree. An engine must never load a library from an image. */
+export function hostRoot({ image }: MachineSpec): string {
+  return image ? HOST_ROOT : ROOTFS;
 }
 
 /** The device nodes that hold nothing of the host, in `directory`. */
@@ -206,9 +187,4 @@ export function deviceSteps(directory: string): Step[] {
       "device",
     ]),
   ];
-}
-
-/** Where the host's own system is in the tree. An engine must never load a library from an image. */
-export function hostRoot({ image }: MachineSpec): string {
-  return image ? HOST_ROOT : ROOTFS;
 }

@@ -8,8 +8,10 @@ import { findToolchains, USER, type View } from "../isolation/index.ts";
 import { isWithin, stateDirectory } from "../paths.ts";
 import type { GuestSetup } from "../policy/ports.ts";
 import type { Policy } from "../policy/types.ts";
+import { rootOf, useImage } from "../state/images/index.ts";
 import { prepareMount, type Workspace } from "../state/workspace/index.ts";
 import { printable } from "../text.ts";
+import { imageEnvironment, trustInImage } from "./image-view.ts";
 
 /** Ours to fill. */
 const RESERVED = ["/proc", "/sys", "/dev", "/.cofferdam"];
@@ -25,10 +27,12 @@ export interface ViewSources {
   gateway: GuestSetup;
   credentials: GuestSetup;
   command?: string;
+  progress?(text: string): void;
 }
 
-/** The host's own path, so that toolchains below it keep theirs. A service account's odd home is not copied. */
-function homePath(): string {
+/** Without an image, the host's own path, so that toolchains below it keep theirs. A service account's odd home is not copied. */
+function homePath({ image, root }: Policy): string {
+  if (image) return root ? "/root" : `/home/${USER}`;
   const home = resolve("/", homedir());
   return /^\/($|(usr|s?bin|lib|etc|run|var\/run|proc|sys|dev)(\/|$))/.test(home) ? `/home/${USER}` : home;
 }
@@ -52,8 +56,8 @@ function checkTarget(target: string, home: string, workspace: string): void {
 }
 
 export async function composeView(sources: ViewSources) {
-  const { id, policy, workspace, scratch, secrets, gateway, credentials, command } = sources;
-  const home = homePath();
+  const { id, policy, workspace, scratch, secrets, credentials, command, progress = () => {} } = sources;
+  const home = homePath(policy);
   const hidden = [...workspace.hidden];
   const mounts: View["mounts"] = [];
   for (const [index, { path, target, reveal }] of policy.mounts.entries()) {
@@ -62,8 +66,14 @@ export async function composeView(sources: ViewSources) {
     mounts.push({ target, lower: mount.lower });
     hidden.push(...mount.hidden.map((file) => join(target, file)));
   }
-  const toolchains = findToolchains(workspace.path, command);
+  const image = policy.image
+    ? await useImage(policy.image, { holder: scratch, workspace: workspace.path, progress })
+    : undefined;
+  const toolchains = image ? { paths: [], env: imageEnvironment(image) } : findToolchains(workspace.path, command);
+  const gateway = image ? trustInImage(sources.gateway, image) : sources.gateway;
+  const user = policy.root ? "root" : USER;
   const view: View = {
+    image: image && { layers: [rootOf(image)], root: policy.root },
     overlays: workspace.roots,
     mounts,
     home: { path: home, source: persistentHome(policy, workspace.path) },
@@ -74,12 +84,13 @@ export async function composeView(sources: ViewSources) {
     hidden: [...secrets, stateDirectory()],
   };
   const env = {
-    ...{ HOME: home, USER, LOGNAME: USER, SHELL: "/bin/bash", LANG: "C.UTF-8", COFFERDAM_RUN: id },
+    ...{ SHELL: "/bin/bash", LANG: "C.UTF-8" },
     ...toolchains.env,
+    ...{ HOME: home, USER: user, LOGNAME: user, COFFERDAM_RUN: id },
     ...workspace.setup.env,
     ...gateway.env,
     ...policy.env,
     ...credentials.env,
   };
-  return { view, env, hidden };
+  return { view, env, hidden, image: image && { id: image.id } };
 }

@@ -1,0 +1,64 @@
+/** `image build`: one command in a sandbox like any other, whose changes to the root become a layer. */
+import { join } from "node:path";
+import type { Writable } from "node:stream";
+import { finished } from "node:stream/promises";
+import { PLACEHOLDER_MARK } from "../credentials/placeholder.ts";
+import { CofferdamError } from "../errors.ts";
+import { readInRoot } from "../in-root.ts";
+import { isPrivileged } from "../isolation/ids.ts";
+import { IMAGE_LAYERS } from "../isolation/tree.ts";
+import type { Policy } from "../policy/types.ts";
+import { nameFor } from "../state/images/import.ts";
+import { holdImage } from "../state/images/index.ts";
+import { saveImage } from "../state/images/save.ts";
+import { Sandbox } from "./sandbox.ts";
+import type { Receipt } from "./types.ts";
+
+export interface BuildOptions {
+  name: string;
+  command: string[];
+  /** Gets both of the command's outputs. */
+  output: Writable;
+  onProgress(text: string): void;
+}
+
+/** The end of a certificate is its signature, which no other has. */
+function marksIn(runLayer: string): Record<string, RegExp> {
+  const lines = readInRoot(runLayer, "/etc/ssl/cofferdam-ca.pem")?.toString().split("-----END")[0]?.trim().split("\n");
+  const signature = lines?.at(-2)?.replaceAll("+", "\\+");
+  return { "a credential's placeholder": PLACEHOLDER_MARK, ...(signature && { "this run's CA": RegExp(signature) }) };
+}
+
+/** `id` is the new image's. There is none unless the command succeeded and the run ended in the ordinary way. */
+export async function buildImage(policy: Policy, options: BuildOptions): Promise<{ id?: string; receipt: Receipt }> {
+  const { command, output, onProgress } = options;
+  const name = nameFor(options.name);
+  let save: ((scratch: string) => Promise<string>) | undefined;
+  let saved: Promise<string> | undefined;
+  const beforeCleanUp = async (scratch: string) => {
+    saved = save?.(scratch);
+    await saved?.catch(() => {});
+  };
+  const box = await Sandbox.create(policy, { command, onProgress, beforeCleanUp });
+  try {
+    const base = box.events().find((event) => event.type === "policy" && event.image)?.image;
+    if (typeof base !== "string") throw new CofferdamError("image", "a build needs an image", { fix: "Pass --from." });
+    const child = box.spawn(command);
+    child.stdin.end();
+    const shown = [child.stdout, child.stderr].map((stream) =>
+      finished(stream.on("data", (data) => output.write(data))),
+    );
+    const [code] = await Promise.all([child.exited, ...shown]);
+    if (code === 0) {
+      save = async (scratch) => {
+        const [upper, run] = [join(scratch, IMAGE_LAYERS.upper), join(scratch, IMAGE_LAYERS.run)];
+        const from = { base: await holdImage(base, scratch), upper, run, forbidden: marksIn(run) };
+        return (await saveImage({ ...from, name, privileged: isPrivileged(), progress: onProgress })).id;
+      };
+    }
+    const receipt = await box.close();
+    return { id: await saved, receipt: { ...receipt, changes: [] } };
+  } finally {
+    await box.discard();
+  }
+}
