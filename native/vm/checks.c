@@ -3,10 +3,7 @@
 
 #include <glob.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 static void verdict(void (*report)(const char *), const char *name, bool passed) {
   report(format("%s %s", passed ? "passed" : "failed", name));
@@ -47,14 +44,13 @@ void check_devices(void (*report)(const char *)) {
   verdict(report, "guest-has-no-link", has_loopback_only("self"));
 }
 
-void check_container(void (*report)(const char *), bool is_mapped_root) {
+void check_container(void (*report)(const char *), const char *process, bool is_mapped_root) {
   /* A mapped root's two, DAC_OVERRIDE and FOWNER, hold only for its own files. */
   const char *capabilities = is_mapped_root ? "CapPrm:\t000000000000000a" : "CapPrm:\t0000000000000000";
-  glob_t ports;
-  int vsock = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  verdict(report, "container-has-no-link", has_loopback_only("self"));
-  verdict(report, "container-has-no-route", has_no_route("self"));
-  verdict(report, "container-cannot-reach-vmm", vsock < 0 && glob("/dev/vport*", 0, NULL, &ports) == GLOB_NOMATCH);
-  verdict(report, "container-is-unprivileged", count_lines("/proc/self/status", capabilities) == 1);
-  verdict(report, "container-is-filtered", count_lines("/proc/self/status", "Seccomp:\t2") == 1);
+  char *status = format("/proc/%s/status", process), *mounts = format("/proc/%s/mountinfo", process);
+  verdict(report, "container-has-no-link", has_loopback_only(process));
+  verdict(report, "container-has-no-route", has_no_route(process));
+  verdict(report, "container-has-no-vm-device", count_lines(mounts, " - devtmpfs ") == 0);
+  verdict(report, "container-is-unprivileged", count_lines(status, capabilities) == 1);
+  verdict(report, "container-is-filtered", count_lines(status, "Seccomp:\t2") == 1);
 }

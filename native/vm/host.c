@@ -21,6 +21,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -29,6 +30,7 @@ enum { MOST_QUEUED = 1 << 23, MOST_FOR_PACKETS = 1 << 20, MOST_NOTES = 64, MOST_
 static enum { STILL, WAKING, RUNNING, FREEZING } state;
 static int control, listener, guest = -1, packets = -1, proc, saved, base = -1;
 static pid_t vmm;
+static bool has_woken;
 static struct queue from_guest, to_guest, from_supervisor, to_supervisor;
 
 static void say(const char *line) { MUST(dprintf(control, "%s\n", line), "microvm: reach the supervisor"); }
@@ -75,7 +77,7 @@ static void wake(void) {
   MUST(getrandom(waking.entropy, sizeof waking.entropy, 0), "microvm: get random bytes");
   expire_planned_files(&to_guest);
   struct words *setup = plan_next("vm-setup", NULL);
-  if (setup) link_send(&to_guest, LINK_SETUP, setup->word[1], setup->size[1]);
+  if (setup && !has_woken) link_send(&to_guest, LINK_SETUP, setup->word[1], setup->size[1]);
   link_send(&to_guest, LINK_WAKE, &waking, sizeof waking);
 }
 
@@ -93,8 +95,11 @@ static void handle(const struct message *message, char *payload) {
   } else if (message->type == LINK_STILL && state == FREEZING) {
     state = STILL;
     say("still");
-  } else if (message->type == LINK_AWAKE && state == WAKING) {
+  } else if (message->type == LINK_AWAKE) {
+    /* A guest that had to connect again may answer twice. */
+    if (state != WAKING) return;
     state = RUNNING;
+    has_woken = true;
     say("awake");
   } else {
     errno = EPROTO;
@@ -104,6 +109,20 @@ static void handle(const struct message *message, char *payload) {
 
 static int create_saved(const char *name) {
   return MUST(openat(saved, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), "microvm: create the snapshot's %s", name);
+}
+
+/* In a child, so that a full disk ends the snapshot and not the sandbox. Its complaint goes to the supervisor. */
+static void save(void) {
+  int status;
+  if (base >= 0) open_memory(proc, vmm);
+  pid_t child = MUST(fork(), "microvm: start saving");
+  if (child == 0) {
+    dup2(control, STDERR_FILENO);
+    nodes_save(fdopen(create_saved("files"), "w"));
+    if (base >= 0) save_memory(base, create_saved("memory"));
+    _exit(0);
+  }
+  say(waitpid(child, &status, 0) == child && status == 0 ? "saved" : "unsaved");
 }
 
 static void obey(void) {
@@ -119,13 +138,7 @@ static void obey(void) {
     /* For a guest that is booted only to be saved, and so never starts what would say this. */
     queue_add(&to_supervisor, &(struct frame){READY, 0, 0}, sizeof(struct frame));
   } else if (order == 's') {
-    nodes_save(fdopen(create_saved("files"), "w"));
-    if (base >= 0) {
-      int target = create_saved("memory");
-      save_memory(proc, vmm, base, target);
-      close(target);
-    }
-    say("saved");
+    save();
   }
 }
 

@@ -26,6 +26,7 @@
 enum { MOST_QUEUED = 1 << 20, LARGEST_REQUEST = LARGEST_TRANSFER + 4096, RETRY_US = 2000 };
 
 static int host, files, tap = -1, frames_in, frames_out, settings, notes, random_device, freezer;
+static pid_t inner;
 static bool is_running;
 static struct queue from_host, to_host, from_inner, to_inner;
 
@@ -86,7 +87,8 @@ static void start_inner(bool sealed) {
   int input[2], output[2], given[2], said[2];
   MUST(pipe2(input, 0) | pipe2(output, 0) | pipe2(given, 0) | socketpair(AF_UNIX, SOCK_SEQPACKET, 0, said), "make a pipe");
   int namespaces = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS;
-  if (MUST(syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0), "start the container") == 0) {
+  inner = MUST(syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0), "start the container");
+  if (inner == 0) {
     dup2(input[0], STDIN_FILENO);
     dup2(output[1], STDOUT_FILENO);
     dup2(given[0], SETTINGS_FD);
@@ -112,6 +114,7 @@ static void set_up(char *payload, size_t size) {
   MUST(write_file(WORKLOAD_GROUP "/pids.max", words.word[SET_TASKS]), "limit processes");
   MUST(write_file(WORKLOAD_GROUP "/memory.max", words.word[SET_MEMORY]), "limit memory");
   if (*words.word[SET_CHECKS]) check_devices(note);
+  if (*words.word[SET_CHECKS] && settings < 0) check_container(note, format("%d", inner), *words.word[SET_ROOT]);
   words_free(&words);
   if (settings < 0) return;
   /* The container is still frozen, so all of it must fit. */

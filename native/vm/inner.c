@@ -84,7 +84,7 @@ void run_inner(bool sealed) {
   become(WORKLOAD_ID, WORKLOAD_ID, true);
   if (*word[SET_ROOT]) become_mapped_root();
   restrict_syscalls();
-  if (*word[SET_CHECKS]) check_container(note, *word[SET_ROOT]);
+  if (*word[SET_CHECKS]) check_container(note, "self", *word[SET_ROOT]);
   close_from(SETTINGS_FD);
   _exit(guest_main(3, (char *[]){"guest", "0", word[SET_FILE_SIZE], NULL}));
 }

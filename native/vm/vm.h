@@ -72,13 +72,15 @@ _Noreturn void run_vm(void);
 
 /* vmm.c */
 pid_t start_vmm(int console);
-void save_memory(int proc, pid_t vmm, int base, int target);
+/* Only the VMM's parent may be allowed to open its memory. Any child of that can then save it. */
+void open_memory(int proc, pid_t vmm);
+void save_memory(int base, int target);
 int tsc_main(void);
 
 /* checks.c: each calls `report` with "passed NAME" or "failed NAME". */
 void check_host_end(void (*report)(const char *), pid_t vmm);
 void check_devices(void (*report)(const char *));
-void check_container(void (*report)(const char *), bool is_mapped_root);
+void check_container(void (*report)(const char *), const char *process, bool is_mapped_root);
 
 /* inner.c: the container inside the VM. Its channel is on stdin and stdout. */
 enum { SETTINGS_FD = 3, NOTES_FD = 4 };

@@ -38,18 +38,20 @@ static void lend_memory(const char *path) {
 }
 
 pid_t start_vmm(int console) {
-  struct words *command = plan_next("vm", NULL), *memory = plan_next("vm-memory", NULL);
+  struct words *command = plan_next("vm", NULL), *lent = plan_next("vm-memory", NULL);
   pid_t vmm = MUST(syscall(SYS_clone, CLONE_NEWNS | CLONE_NEWNET | SIGCHLD, 0, 0, 0, 0), "microvm: start the VMM");
   if (vmm > 0) return vmm;
   MUST(dup2(console, STDOUT_FILENO), "microvm: attach the console");
   MUST(dup2(MUST(open("/dev/null", O_RDONLY), "microvm: open /dev/null"), STDIN_FILENO), "microvm: close the channel");
   EACH_STEP(step, "vm-cover") MUST(mount("tmpfs", step->word[1], "tmpfs", MS_RDONLY, NULL), "cover %s", step->word[1]);
-  if (memory) lend_memory(memory->word[1]);
+  if (lent) lend_memory(lent->word[1]);
   close_from(STDERR_FILENO + 1);
   set_capabilities(0, 0);
   execve(command->word[1], command->word + 1, (char *[]){NULL});
   die("microvm: run the VMM");
 }
+
+static int pagemap, memory, mappings;
 
 static void copy_range(int from, off_t source, int to, off_t target, size_t size) {
   static char buffer[1 << 18];
@@ -63,7 +65,7 @@ static void copy_range(int from, off_t source, int to, off_t target, size_t size
 /* In /proc's pagemap, a page of a private mapping that was written is swapped out, or present and not a file's. */
 static bool is_written(uint64_t entry) { return (entry >> 62 & 1) || (entry >> 61) == 4; }
 
-static void copy_written(int pagemap, int memory, uint64_t start, uint64_t end, int target, uint64_t offset) {
+static void copy_written(uint64_t start, uint64_t end, int target, uint64_t offset) {
   static uint64_t entries[PAGES_AT_ONCE];
   for (size_t count; start < end; start += count * PAGE, offset += count * PAGE) {
     count = (end - start) / PAGE < PAGES_AT_ONCE ? (end - start) / PAGE : PAGES_AT_ONCE;
@@ -82,27 +84,32 @@ static int open_of(int proc, pid_t vmm, const char *name) {
   return MUST(openat(proc, path, O_RDONLY | O_CLOEXEC), "microvm: open the VMM's %s", name);
 }
 
+void open_memory(int proc, pid_t vmm) {
+  if (pagemap) return;
+  pagemap = open_of(proc, vmm, "pagemap");
+  memory = open_of(proc, vmm, "mem");
+  mappings = open_of(proc, vmm, "maps");
+}
+
 /* The file that the guest started from, and over it the pages written since. QEMU itself would read all of the RAM. */
-void save_memory(int proc, pid_t vmm, int base, int target) {
+void save_memory(int base, int target) {
   MUST(ftruncate(target, MUST(lseek(base, 0, SEEK_END), "microvm: measure the memory")), "microvm: save the memory");
   for (off_t data, hole = 0; (data = lseek(base, hole, SEEK_DATA)) >= 0;) {
     hole = lseek(base, data, SEEK_HOLE);
     copy_range(base, data, target, data, hole - data);
   }
-  int pagemap = open_of(proc, vmm, "pagemap"), memory = open_of(proc, vmm, "mem"), found = 0;
-  FILE *maps = fdopen(open_of(proc, vmm, "maps"), "r");
+  int found = 0;
+  MUST(lseek(mappings, 0, SEEK_SET), "microvm: read the VMM's mappings");
+  FILE *maps = fdopen(mappings, "r");
   for (char line[512], path[256]; maps && fgets(line, sizeof line, maps);) {
     uint64_t start, end, offset;
     if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %*s %*s %255s", &start, &end, &offset, path) < 4) continue;
     if (strcmp(path, plan_next("vm-memory", NULL)->word[1])) continue;
-    copy_written(pagemap, memory, start, end, target, offset);
+    copy_written(start, end, target, offset);
     found++;
   }
   errno = 0;
   if (!found) die("microvm: the VMM has not mapped the guest's memory");
-  fclose(maps);
-  close(pagemap);
-  close(memory);
 }
 
 #ifdef __x86_64__

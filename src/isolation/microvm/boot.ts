@@ -13,10 +13,10 @@ import { startVm, type VmPlan } from "./vm.ts";
 import { digest, identityOf, labelOf, MIB, type Shape, type Vmm } from "./vmm.ts";
 
 /** On KVM that works, a boot takes about a second. Where it does not, the guest hangs. */
-const DEADLINE_MS = { kvm: 10_000, emulated: 55_000 };
+const DEADLINE_MS = { kvm: 10_000, eachGib: 125, emulated: 55_000 };
 const KEPT_SNAPSHOTS = 12;
 const COMMAND_LINE =
-  "console=ttyS0 loglevel=1 panic=-1 pci=off edd=off cryptomgr.notests no_timer_check audit=0 lsm=landlock";
+  "console=ttyS0 loglevel=1 panic=-1 pci=off edd=off swiotlb=noforce cryptomgr.notests no_timer_check audit=0 lsm=landlock";
 /** An emulator does not speculate, and translates a library again for each address that it is loaded at. */
 const EMULATED = "mitigations=off norandmaps init_on_alloc=0 randomize_kstack_offset=off tsc=reliable";
 
@@ -72,7 +72,7 @@ async function bootAndSave(spec: MachineSpec, vmm: Vmm, shape: Shape, entry: str
     { ...spec, ...own },
     {
       ...{ vmm, shape, from: await bootFiles(vmm, shape, guest, work), linked: false },
-      deadline: DEADLINE_MS[vmm.kvm ? "kvm" : "emulated"],
+      deadline: vmm.kvm ? DEADLINE_MS.kvm + (shape.memoryMib >> 10) * DEADLINE_MS.eachGib : DEADLINE_MS.emulated,
       tree: (extra) => [...emptyTree(stage), ...extra],
       async settle(control) {
         await control.hear("guest booted");

@@ -4,10 +4,12 @@ import { join } from "node:path";
 import { CofferdamError } from "../../errors.ts";
 import { cacheDirectory, discard, entries } from "./cache.ts";
 import { firecracker } from "./firecracker.ts";
+import { kernelName } from "./kernel.ts";
 import { qemu } from "./qemu.ts";
-import { findVmm, identityOf, mayOpenKvm, type Vmm } from "./vmm.ts";
+import { digest, findVmm, identityOf, mayOpenKvm, type Vmm } from "./vmm.ts";
 
-const markOf = (kind: "failed" | "trusted", vmm: Vmm) => join(cacheDirectory(), `${kind}-${identityOf(vmm)}`);
+const markOf = (kind: "failed" | "trusted", vmm: Vmm) =>
+  join(cacheDirectory(), `${kind}-${digest(identityOf(vmm), kernelName())}`);
 /** The one that `vetFirecracker` is trying. */
 let onTrial: Vmm | undefined;
 

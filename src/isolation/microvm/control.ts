@@ -3,7 +3,7 @@ import type { Socket } from "node:net";
 import type { MachineEvents } from "../backend.ts";
 import { readLines } from "./sockets.ts";
 
-const ORDERS = { wake: ["w", "awake"], freeze: ["f", "still"], save: ["s", "saved"] } as const;
+const ORDERS = { wake: ["w", "awake"], freeze: ["f", "still"] } as const;
 
 /** All of these must be reported, and pass. native/vm/checks.c makes them. */
 const CHECKS = {
@@ -13,7 +13,7 @@ const CHECKS = {
     "guest-has-no-link",
     "container-has-no-link",
     "container-has-no-route",
-    "container-cannot-reach-vmm",
+    "container-has-no-vm-device",
     "container-is-unprivileged",
     "container-is-filtered",
   ],
@@ -52,6 +52,14 @@ export class Control {
     this.#heard.delete(answer);
     this.#socket.write(letter);
     await this.hear(answer);
+  }
+
+  /** Has the helper write its parts of a snapshot. */
+  async save(): Promise<void> {
+    this.#heard.clear();
+    this.#socket.write("s");
+    if ((await this.hear("saved", "unsaved")) === "saved") return;
+    throw new Error([...this.#heard].find((line) => line.startsWith("microvm: "))?.replace("microvm: ", ""));
   }
 
   /** Has the helper say on the channel that the guest is ready. */

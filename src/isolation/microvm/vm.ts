@@ -1,7 +1,9 @@
 /** One VM under the helper: started, saved, and stopped if it does not answer in time. */
+import { unlink } from "node:fs/promises";
 import { join } from "node:path";
 import { CofferdamError, messageOf } from "../../errors.ts";
 import type { Cgroups } from "../../policy/ports.ts";
+import { printable } from "../../text.ts";
 import type { Machine, MachineSpec } from "../backend.ts";
 import { singleId } from "../ids.ts";
 import { launch, type Step } from "../launch.ts";
@@ -118,25 +120,29 @@ export async function startVm(
   });
 
   async function save(directory: string, whileStopped?: () => Promise<void>): Promise<void> {
+    const parts = join(sockets.directory, "saved");
     const step = (work: Promise<void>) =>
       within(SAVE_DEADLINE_MS, work, ended).catch((cause) => {
-        machine.stop();
-        throw new CofferdamError("isolation", `cannot save the microVM: ${messageOf(cause)}`, {
-          fix: "Check the free space in COFFERDAM_HOME.",
+        const fix = "Check the free space in COFFERDAM_HOME.";
+        throw new CofferdamError("isolation", `cannot save the microVM: ${printable(messageOf(cause))}`, {
+          fix,
           cause,
         });
       });
-    await step(
-      control
-        .order("freeze")
-        .then(monitor.save)
-        .then(() => control.order("save")),
-    );
+    // A guest that will not stop, or go on, is of no more use.
+    const orStop = (error: unknown) => {
+      machine.stop();
+      throw error;
+    };
+    await step(control.order("freeze")).catch(orStop);
     try {
-      collect(join(sockets.directory, "saved"), directory, vmm, shape);
+      await step(monitor.save().then(() => control.save()));
+      collect(parts, directory, vmm, shape);
       await whileStopped?.();
     } finally {
-      await step(monitor.resume().then(() => control.order("wake")));
+      await step(monitor.resume().then(() => control.order("wake"))).catch(orStop);
+      // Names alone are unlinked: the VMM could swap a directory for a link under a recursive removal.
+      for (const part of PARTS) await unlink(join(parts, part)).catch(() => {});
     }
   }
   let saving = Promise.resolve();
