@@ -28,6 +28,11 @@ export const TO_RUN = {
 export const TO_TEST = {
   ...TO_RUN,
   uidmap: systemProgram("newuidmap"),
+  clang: systemProgram("clang"),
+  "libclang-rt-dev-wasm32": () =>
+    existsSync(`${spawnSync("clang", ["--target=wasm32-wasi", "-print-libgcc-file-name"]).stdout}`.trim()),
+  lld: systemProgram("wasm-ld"),
+  "wasi-libc": () => existsSync("/usr/lib/wasm32-wasi/libc.a"),
   "default-jdk-headless": systemProgram("javac"),
   "busybox-static": () => spawnSync("dpkg-query", ["-L", "busybox-static"]).stdout?.includes("bin/busybox"),
   "docker-registry": program("docker-registry"),
