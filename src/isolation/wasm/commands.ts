@@ -69,6 +69,8 @@ export function routeCommands(prepare: Prepare, { node, preopens, noPython, on }
     node,
     ...NODE_FLAGS,
     ...(runtime === "wasi" ? WASI_FLAGS : []),
+    // Without it, Node looks for --env-file among the program's arguments too.
+    "--",
     `${HOST_DIRECTORY}/${runtime}.cjs`,
   ];
   const trust = ({ env: { NODE_EXTRA_CA_CERTS = "" } }: SpawnRequest) => ({ NODE_EXTRA_CA_CERTS });

@@ -41,7 +41,10 @@ function showPyodide(): View["mounts"] | undefined {
 function placePython({ command = [], policy, overlays }: MachineSpec): Refusal | View["mounts"] {
   const mounts = showPyodide();
   if (!mounts) {
-    return { code: 125, text: "python: Pyodide is not installed\n  Install it beside cofferdam: npm install pyodide" };
+    return {
+      code: 125,
+      text: "python: Pyodide is not installed\n  Install it beside cofferdam: npm install pyodide@314.0",
+    };
   }
   if (policy.profile === "trusted") return mounts;
   if (command[0] !== undefined && runtimeOf(command[0]) !== "python") {

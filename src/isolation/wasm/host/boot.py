@@ -3,9 +3,11 @@
 import ast
 import atexit
 import gc
+import importlib
 import inspect
 import io
 import os
+import random
 import runpy
 import sys
 import traceback
@@ -96,7 +98,17 @@ def flush_files():
                 pass
 
 
-async def main(args):
+def freshen(env):
+    """The interpreter may be a copy of an earlier one."""
+    os.environ.clear()
+    os.environ.update(env)
+    random.seed()
+    importlib.invalidate_caches()
+    sys.path[:] = dict.fromkeys(sys.path)
+
+
+async def main(args, env):
+    freshen(env)
     try:
         await dispatch(args)
         return 0

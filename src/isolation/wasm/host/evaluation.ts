@@ -1,13 +1,12 @@
 /** One run of a program in QuickJS, from its first line until nothing is left to wait for. */
-import { EvalFlags, JSException, type JSValueHandle, QuickJS, type QuickJSOptions, type Snapshot } from "quickjs-wasi";
+import { EvalFlags, JSException, type JSValueHandle, type QuickJS } from "quickjs-wasi";
 import { errnoOf, messageOf } from "../../../errors.ts";
 import { hostCalls } from "./calls.ts";
 import type { Job } from "./job.ts";
-import { moduleLoader, type Program, readProgram } from "./sources.ts";
+import { type Program, readProgram, withMeta } from "./sources.ts";
 
-/** The prelude takes the one, and leaves the other, which is removed before a program runs. */
-const BRIDGE = "callHost";
-const ENTRIES = "entries";
+/** The global by which the prelude calls the host. It takes that away before a program runs. */
+export const BRIDGE = "callHost";
 const PENDING = 0;
 /** As Node's. */
 const NEVER_SETTLED = 13;
@@ -19,46 +18,42 @@ function describe(error: unknown) {
 }
 
 export class Evaluation {
-  #vm!: QuickJS;
-  #entries!: JSValueHandle;
-  #job!: Job;
+  /** QuickJS itself failed, and cannot be used again. */
+  crashed = false;
+  readonly #vm: QuickJS;
+  /** The functions that the prelude left for the host. */
+  readonly #entries: JSValueHandle;
+  readonly #job: Job;
+  readonly #ended = new AbortController();
+  readonly #rejected = new Map<number, JSValueHandle[]>();
   #main: JSValueHandle | undefined;
   #waiting = 0;
-  #crashed = false;
   #settle: (code: number) => void = () => {};
-  readonly #ended = new AbortController();
-  readonly #rejected = new Map<number, JSValueHandle>();
 
-  static install(vm: QuickJS, prelude: string): void {
-    vm.setProp(
-      vm.global,
-      BRIDGE,
-      vm.newFunction(BRIDGE, () => vm.undefined),
-    );
-    vm.evalCode(prelude, "cofferdam:prelude");
-  }
-
-  static async restore(snapshot: Snapshot, options: QuickJSOptions): Promise<Evaluation> {
-    const self = new Evaluation();
-    const vm = await QuickJS.restore(snapshot, {
-      ...options,
-      interruptHandler: () => self.#ended.signal.aborted,
-      onUnhandledRejection(promise, reason, isHandled) {
-        if (isHandled) self.#rejected.delete(promise.identity);
-        // The copy keeps the promise's identity from being given to another.
-        else self.#rejected.set(promise.dup().identity, reason.dup());
-      },
-      moduleLoader: moduleLoader((name) => vm.dump(self.#enter("exportsOf", name)) as string[] | undefined),
-    });
-    self.#vm = vm;
-    self.#entries = vm.global.getProp(ENTRIES);
-    return self;
-  }
-
-  async run(job: Job): Promise<{ code: number; memory: number }> {
-    const vm = this.#vm;
-    const program = readProgram(job);
+  constructor(vm: QuickJS, entries: JSValueHandle, job: Job) {
+    this.#vm = vm;
+    this.#entries = entries;
     this.#job = job;
+  }
+
+  get hasEnded(): boolean {
+    return this.#ended.signal.aborted;
+  }
+
+  /** The copy of a rejected promise keeps its identity from being given to another. */
+  track(promise: JSValueHandle, reason: JSValueHandle, isHandled: boolean): void {
+    for (const handle of this.#rejected.get(promise.identity) ?? []) handle.dispose();
+    if (isHandled) this.#rejected.delete(promise.identity);
+    else this.#rejected.set(promise.identity, [reason.dup(), promise.dup()]);
+  }
+
+  exportsOf(module: string): string[] | undefined {
+    return this.#vm.dump(this.#enter("exportsOf", module)) as string[] | undefined;
+  }
+
+  run(): Promise<number> {
+    const [vm, job] = [this.#vm, this.#job];
+    const program = readProgram(job);
     const exited = new Promise<number>((resolve) => {
       this.#settle = resolve;
     });
@@ -71,15 +66,13 @@ export class Evaluation {
       this.#enter("start", JSON.stringify({ argv: program.argv, env: job.env, name: program.name }));
       this.#main = this.#evaluate(program);
     });
-    const code = await exited;
-    // A fault of the engine's own disposes of it.
-    return { code, memory: this.#crashed ? Infinity : vm.getLinearMemorySize() };
+    return exited;
   }
 
   /** As Node decides: a script, unless it parses only as a module. */
   #evaluate({ name, source }: Program): JSValueHandle | undefined {
     if (name.endsWith(".mjs") || !this.#isScript(name, source)) {
-      return this.#vm.evalCode(source, name, EvalFlags.TYPE_MODULE);
+      return this.#vm.evalCode(withMeta(name, source), name, EvalFlags.TYPE_MODULE);
     }
     this.#vm.evalCode(source, name);
   }
@@ -122,11 +115,11 @@ export class Evaluation {
 
   /** Runs the program until it has to wait, and ends it if it failed or has nothing to wait for. */
   #turn(step: () => void): void {
-    if (this.#ended.signal.aborted) return;
+    if (this.hasEnded) return;
     try {
       step();
-      while (!this.#ended.signal.aborted && this.#vm.executePendingJob());
-      const [reason] = this.#rejected.values();
+      while (!this.hasEnded && this.#vm.executePendingJob());
+      const [[reason] = []] = this.#rejected.values();
       if (reason) this.#fail(reason);
       else if (this.#waiting === 0) this.#finish();
     } catch (error) {
@@ -135,7 +128,7 @@ export class Evaluation {
   }
 
   #finish(): void {
-    if (this.#ended.signal.aborted) return;
+    if (this.hasEnded) return;
     if (this.#main?.promiseState === PENDING) {
       this.#job.write(2, Buffer.from("a top-level await never settled\n"));
       this.#exit(NEVER_SETTLED);
@@ -145,13 +138,13 @@ export class Evaluation {
   }
 
   #fail(thrown: JSValueHandle | undefined, error?: unknown): void {
-    if (this.#ended.signal.aborted) return;
+    if (this.hasEnded) return;
     let text = messageOf(error);
     try {
       if (!thrown) throw error;
       text = this.#vm.callFunction(this.#entries.getProp("describe"), this.#vm.undefined, thrown).toString();
     } catch {
-      this.#crashed = true;
+      this.crashed = true;
     }
     this.#job.write(2, Buffer.from(`Uncaught ${text}\n`));
     this.#exit(1);

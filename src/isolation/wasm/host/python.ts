@@ -1,5 +1,5 @@
 /** The host of one Python program. Python can reach all of this process, so nothing here is a guard. */
-import { readdirSync, readFileSync, readSync, statSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, readSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { isatty } from "node:tty";
 import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from "node:worker_threads";
 import type { PyodideAPI } from "pyodide";
@@ -9,6 +9,9 @@ import { type Job, runAlone } from "./job.ts";
 /** Pyodide has its own of these, with the standard library in /lib. */
 const OWN = ["dev", "proc", "lib"];
 const WHOLE_TREE = "/.sandbox";
+const STARTED = "/dev/shm/.cofferdam-python";
+/** PYTHONHOME would name the library of another Python. */
+const READ_AT_START = /^PYTHON(?!HOME$)/;
 
 function showFiles({ FS }: PyodideAPI): void {
   const mount = (root: string, target: string) => {
@@ -58,12 +61,25 @@ function blockingCalls() {
   };
 }
 
-async function run(job: Job): Promise<number> {
+/**
+ * Starting Python takes seconds, nearly all to import its library. So a sandbox's first start keeps the interpreter's
+ * memory, from before it has seen a program or an environment, and later ones go on from that.
+ */
+async function startPython(job: Job): Promise<PyodideAPI> {
   const { loadPyodide } = (await import(`${MODULES}/pyodide/pyodide.mjs`)) as typeof import("pyodide");
   const line = (stream: 1 | 2) => (text: string) => job.write(stream, Buffer.from(`${text}\n`));
-  // The host's own Python may have set the first, and its library is not this one's.
-  const { PYTHONHOME: _, ...env } = job.env;
-  const pyodide = await loadPyodide({ env, stdin: () => null, stdout: line(1), stderr: line(2) });
+  const streams = { stdin: () => null, stdout: line(1), stderr: line(2) };
+  const settings = Object.entries(job.env).filter(([name]) => READ_AT_START.test(name));
+  if (settings.length > 0) return loadPyodide({ ...streams, env: Object.fromEntries(settings) });
+  if (existsSync(STARTED)) return loadPyodide({ ...streams, _loadSnapshot: readFileSync(STARTED) });
+  const pyodide = await loadPyodide({ ...streams, _makeSnapshot: true });
+  writeFileSync(`${STARTED}.${process.pid}`, pyodide.makeMemorySnapshot());
+  renameSync(`${STARTED}.${process.pid}`, STARTED);
+  return pyodide;
+}
+
+async function run(job: Job): Promise<number> {
+  const pyodide = await startPython(job);
   showFiles(pyodide);
   connectStreams(pyodide, job);
   const globals = pyodide.toPy({ __name__: "cofferdam" });
@@ -71,7 +87,7 @@ async function run(job: Job): Promise<number> {
   for (const name of ["blocking.py", "boot.py"]) {
     pyodide.runPython(readFileSync(`${HOST_DIRECTORY}/${name}`, "utf8"), { globals, filename: `<${name}>` });
   }
-  return await globals.get("main")(pyodide.toPy(job.argv.slice(1)));
+  return await globals.get("main")(pyodide.toPy(job.argv.slice(1)), pyodide.toPy(job.env));
 }
 
 // Node would exit with 0 once it has nothing to wait for.

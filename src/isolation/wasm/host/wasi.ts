@@ -10,6 +10,7 @@ const INTERFACE = "wasi_snapshot_preview1";
 const BUILD = "Build it for wasm32-wasip1.";
 /** As SIGABRT, which is what a trap stands for. */
 const TRAPPED = 134;
+const ENOSYS = 52;
 
 function read(path: string): Buffer {
   try {
@@ -40,7 +41,8 @@ function instantiate(path: string, wasi: WASI): WebAssembly.Instance {
   const missing = ["_start", "memory"].find((name) => !names.includes(name));
   if (missing) throw new Failure(126, `${path}: it exports no ${missing}, so it is not a WASI command\n  ${BUILD}`);
   try {
-    return new WebAssembly.Instance(module, { [INTERFACE]: wasi.wasiImport });
+    // SIGUSR1 would open Node's debugger.
+    return new WebAssembly.Instance(module, { [INTERFACE]: { ...wasi.wasiImport, proc_raise: () => ENOSYS } });
   } catch (error) {
     throw new Failure(126, `${path}: it cannot be linked: ${messageOf(error)}\n  ${BUILD}`);
   }

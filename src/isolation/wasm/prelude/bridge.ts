@@ -25,7 +25,10 @@ export function call<Name extends keyof HostCalls>(name: Name, ...args: Paramete
 }
 
 /** For a call that the host answers later. Until it has, the program does not end. */
-export async function request<Name extends keyof HostCalls>(name: Name, ...args: Parameters<HostCalls[Name]>) {
+export async function request<Name extends keyof HostCalls>(
+  name: Name,
+  ...args: Parameters<HostCalls[Name]>
+): Promise<Awaited<ReturnType<HostCalls[Name]>>> {
   const id = newKey();
   unwrap(callHost(name, id, ...args));
   const answer = await new Promise<Answer>((resolve) => waiting.set(id, resolve));

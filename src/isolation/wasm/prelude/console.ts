@@ -12,6 +12,9 @@ Error.prepareStackTrace = (error, sites) => {
   return `${error}${lines.join("")}`;
 };
 
+// A program cannot see a promise's state, and the formatting would call every one pending.
+Object.defineProperty(Promise.prototype, inspectValue.custom, { value: () => "Promise {}" });
+
 export const util = { format, inspect: inspectValue };
 
 const toOutput = (...values: unknown[]) => call("write", 1, `${format(...values)}\n`);
