@@ -22,7 +22,7 @@ const SHAPE = { memoryMib: 512, cpus: 3, sealed: false };
 function loadJudge() {
   const { paths, definitions } = parse(readFileSync(SPECIFICATION, "utf8"));
   // Firecracker refuses fields that it does not know, which the specification leaves unsaid.
-  for (const definition of Object.values<any>(definitions)) definition.additionalProperties ??= false;
+  for (const definition of Object.values(definitions)) definition.additionalProperties ??= false;
   const ajv = new Ajv({ strict: false, validateFormats: false });
   return (method, path, body) => {
     const operation = paths[path]?.[method.toLowerCase()];

@@ -55,9 +55,11 @@ async function playGuest(spec) {
   let held = Buffer.alloc(0);
   socket.on("data", (chunk) => {
     held = Buffer.concat([held, chunk]);
-    for (let end; held.length >= 8 && held.length >= (end = 8 + held.readUInt32LE(4)); held = held.subarray(end)) {
-      if (held.readUInt32LE(0) !== Link.file) continue;
-      replies.get(held.readUInt32LE(16))?.({ error: 0 - held.readInt32LE(12), body: held.subarray(24, end) });
+    while (held.length >= 8 && held.length >= 8 + held.readUInt32LE(4)) {
+      const message = held.subarray(0, 8 + held.readUInt32LE(4));
+      held = held.subarray(message.length);
+      if (message.readUInt32LE(0) !== Link.file) continue;
+      replies.get(message.readUInt32LE(16))?.({ error: 0 - message.readInt32LE(12), body: message.subarray(24) });
     }
   });
   await once(socket, "data");

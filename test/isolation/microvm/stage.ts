@@ -36,7 +36,7 @@ export function directory(files: Record<string, string | Uint8Array> = {}) {
 }
 
 /** A workspace at /work, over `lower`. Without cgroups, unless `enforced` says otherwise. */
-export function specFor({ lower = directory(), policy = {}, enforced = [], ...rest }: Record<string, any> = {}) {
+export function specFor({ lower = directory(), policy = {}, enforced = [], ...rest } = {}) {
   const resolved = resolvePolicy({ isolation: "microvm", workspace: { path: lower } });
   const closing = (handle) => handle.unref();
   return {
@@ -49,7 +49,7 @@ export function specFor({ lower = directory(), policy = {}, enforced = [], ...re
     on: { listener: closing, resolver: closing, packet() {}, flood() {}, limit() {}, violation() {} },
     progress() {},
     ...rest,
-  } as any;
+  };
 }
 
 export function spawnIn(machine, script) {
@@ -68,7 +68,7 @@ export function startWith(spec, [program, ...args], { deadline = 30_000, settle 
   const driver = { name: "qemu", arguments: () => args, connect: async () => ({ boot: nothing }) };
   const empty = join(directory({ empty: "" }), "empty");
   return startVm(spec, {
-    vmm: { driver, program: realpathSync(program), kvm: false } as any,
+    vmm: { driver, program: realpathSync(program), kvm: false },
     shape: { memoryMib: 128, cpus: 1, sealed: false },
     from: { kernel: empty, initramfs: empty, memory: empty, commandLine: "" },
     linked: true,
