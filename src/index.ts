@@ -7,6 +7,7 @@ export type * from "./policy/types.ts";
 export type { FileInfo, Files } from "./sandbox/files.ts";
 export { Sandbox } from "./sandbox/sandbox.ts";
 export type * from "./sandbox/types.ts";
+export type { Snapshot } from "./state/snapshots/store.ts";
 export {
   type ApplyOptions,
   type ApplyResult,

@@ -1,4 +1,5 @@
 #include "guest.h"
+#include "snapshot/snapshot.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,13 +15,14 @@
 #include <unistd.h>
 
 static struct process *processes;
-static bool edit_lines;
+static bool on_gvisor, held;
 static struct {
   struct frame header;
   char payload[LARGEST_CHUNK];
 } outgoing;
 
 static void send_frame(uint32_t type, uint32_t id, const void *payload, size_t size) {
+  if (!id && type != READY && type != FULL && type != HOLD) return;
   outgoing.header = (struct frame){type, id, size};
   memmove(outgoing.payload, payload, size);
   if (write_all(STDOUT_FILENO, &outgoing, sizeof outgoing.header + size) < 0) _exit(0);
@@ -37,7 +39,7 @@ static void start(uint32_t id, char *payload, size_t size) {
   if (!words_parse(&request, payload, size)) die("read a request");
   struct process *process = allocate(sizeof *process);
   process->id = id;
-  int error = spawn(process, &request, edit_lines);
+  int error = spawn(process, &request, on_gvisor);
   words_free(&request);
   if (error) {
     char *message = format("cofferdam: cannot start a process: %s\n", strerror(error));
@@ -51,7 +53,31 @@ static void start(uint32_t id, char *payload, size_t size) {
   processes = process;
 }
 
+/* From the answer on, the channel is still and both of its streams are at a frame's boundary. */
+static void hold(void) {
+  char *obstacle = NULL;
+  if (on_gvisor) {
+    halt_processes(LONGEST_HALT_MS);
+    obstacle = find_obstacle();
+  }
+  held = true;
+  send_frame(HOLD, 0, obstacle ?: "", obstacle ? strlen(obstacle) : 0);
+  free(obstacle);
+}
+
+static void release(bool is_reset) {
+  for (struct process *process = processes; process && is_reset; process = process->next) {
+    process->id = 0;
+    process->outputs[0].credit = process->outputs[1].credit = WINDOW;
+  }
+  held = false;
+  continue_processes();
+  send_frame(READY, 0, "", 0);
+}
+
 static void handle(const struct frame *frame, char *payload) {
+  if (frame->type == HOLD) return hold();
+  if (frame->type == RELEASE || frame->type == RESET) return release(frame->type == RESET);
   if (frame->type == SPAWN) return start(frame->id, payload, frame->size);
   struct process *process = processes;
   while (process && process->id != frame->id) process = process->next;
@@ -69,7 +95,7 @@ static void handle(const struct frame *frame, char *payload) {
     if (kill(-process->pid, number[0]) < 0) kill(process->pid, number[0]);
   } else if (frame->type == RESIZE && process->terminal >= 0 && !process->exited) {
     ioctl(process->terminal, TIOCSWINSZ, &(struct winsize){.ws_col = number[0], .ws_row = number[1]});
-    if (edit_lines) kill(process->pid, SIGWINCH);
+    if (on_gvisor) kill(process->pid, SIGWINCH);
   }
 }
 
@@ -114,7 +140,7 @@ static void drain(struct process *process, int stream) {
     output->owed = 0;
     if (got == 0 || errno != EAGAIN) close_fd(&output->fd);
   } else if (!process->reported) {
-    output->credit -= got;
+    if (process->id) output->credit -= got;
     output->owed -= (size_t)got < output->owed ? (size_t)got : output->owed;
     send_frame(stream ? ERRORS : OUTPUT, process->id, outgoing.payload, got);
   }
@@ -167,7 +193,7 @@ int guest_main(int argc, char **argv) {
   MUST(prctl(PR_SET_DUMPABLE, 0), "protect the guest");
   limit(RLIMIT_NPROC, argv[1]);
   limit(RLIMIT_FSIZE, argv[2]);
-  edit_lines = argc > 3;
+  on_gvisor = argc > 3;
   unsigned long watched_limit = argc > 3 ? strtoul(argv[1], NULL, 10) : 0;
   sigset_t blocked;
   sigfillset(&blocked);
@@ -202,6 +228,8 @@ int guest_main(int argc, char **argv) {
         if (slot[1 + stream].revents) drain(process, stream);
     if (watched[1].revents) reap(children);
     if (watched[0].revents) read_frames();
+    while (held)
+      if (poll(watched, 1, -1) > 0) read_frames();
     for (struct process **link = &processes, *process; (process = *link);) {
       if (!process->reported) feed(process);
       if (!settle(process)) {

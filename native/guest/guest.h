@@ -9,7 +9,7 @@
 #include <sys/types.h>
 
 /* src/isolation/frames.ts documents each frame, and has the same numbers. */
-enum frame_type { READY, SPAWN, INPUT, OUTPUT, ERRORS, EXIT, CREDIT, SIGNAL, RESIZE, FULL };
+enum frame_type { READY, SPAWN, INPUT, OUTPUT, ERRORS, EXIT, CREDIT, SIGNAL, RESIZE, FULL, HOLD, RELEASE, RESET };
 enum { LARGEST_CHUNK = 1 << 16, LARGEST_FRAME = 1 << 22, WINDOW = 1 << 19 };
 
 struct frame {
@@ -24,6 +24,7 @@ struct output {
 
 struct process {
   struct process *next;
+  /* 0 for one that an earlier supervisor started: it runs on, and its output is dropped. */
   uint32_t id;
   pid_t pid;
   bool exited, reported, input_ended;

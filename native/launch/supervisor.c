@@ -1,7 +1,10 @@
 /* Node can receive a socket only on a child's IPC channel, so we write that channel's JSON lines. */
 #include "launch.h"
+#include "snapshot/snapshot.h"
 
+#include <ctype.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +23,46 @@ void tell(const char *json, ...) {
 }
 
 bool supervisor_keeps_up(void) { return poll(&(struct pollfd){SUPERVISOR_FD, POLLOUT, 0}, 1, 0) > 0; }
+
+static bool paused;
+
+bool is_paused(void) { return paused; }
+
+static void answer(int code) { tell("{\"type\":\"done\",\"code\":%d}", code); }
+
+static void pass_on_answer(int number, siginfo_t *signal, void *context) {
+  (void)number, (void)context;
+  answer(signal->si_value.sival_int);
+}
+
+/* Each order is one character that Node's own messages lack: src/isolation/launch.ts has them. Silence means "stop". */
+bool obey_supervisor(pid_t engine) {
+  /* The last sixteen hexadecimal digits, which are the argument of an order that takes one. */
+  static uint64_t argument;
+  char text[512];
+  ssize_t size = read(SUPERVISOR_FD, text, sizeof text);
+  for (ssize_t at = 0; at < size; at++) {
+    if (text[at] == '!') return false;
+    if (isxdigit((unsigned char)text[at])) {
+      argument = argument << 4 | strtoul((char[]){text[at], 0}, NULL, 16);
+    } else if (text[at] == '~') {
+      reset_connection(argument);
+      answer(0);
+    } else if (text[at] == '<' || text[at] == '>') {
+      paused = text[at] == '<';
+      paused ? halt_processes(LONGEST_HALT_MS) : continue_processes();
+      answer(0);
+    } else if (text[at] == '#') {
+      int once = SA_SIGINFO | SA_RESTART | SA_RESETHAND;
+      sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = pass_on_answer, .sa_flags = once}, NULL);
+      kill(engine, SIGUSR1);
+    } else if (text[at] == '+') {
+      kill(engine, SIGUSR2);
+      answer(0);
+    }
+  }
+  return size > 0;
+}
 
 void hand_over(int fd, const char *node_type, const char *name) {
   char *line = format("{\"cmd\":\"NODE_HANDLE\",\"type\":\"%s\",\"dgramType\":\"udp4\",\"msg\":{\"type\":\"%s\"}}\n",

@@ -1,11 +1,11 @@
 /* Measures the sandbox from outside it. The keeper's /proc shows every process of the sandbox and no other. */
 #include "launch.h"
+#include "snapshot/snapshot.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,8 +20,7 @@ enum { DEEPEST = 900, INODE_COST = 256 };
 
 static int is_process(const struct dirent *entry) { return atoi(entry->d_name) > 1; }
 
-/* Process ids in ascending order, ended by 0. */
-static pid_t *list_processes(void) {
+pid_t *list_processes(void) {
   struct dirent **entries;
   int count = MUST(scandir("/proc", &entries, is_process, NULL), "list processes");
   pid_t *pids = allocate((count + 1) * sizeof *pids);
@@ -62,6 +61,12 @@ static struct process read_process(pid_t pid) {
     sscanf(fields, ") %c %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %llu %llu %llu %llu %*s %*s %llu",
            &process.state, process.own, process.own + 1, process.reaped, process.reaped + 1, &process.threads);
   return process;
+}
+
+const char *status_of(pid_t thread) {
+  char name[32];
+  snprintf(name, sizeof name, "task/%d/status", thread);
+  return read_entry(thread, name);
 }
 
 struct usage measure_processes(void) {
@@ -164,13 +169,10 @@ uint64_t measure_disk(void) {
   return total;
 }
 
-/* Parents stop first and go on last, so that no shell sees its job stop. What was stopped already stays so. */
 void pause_processes(unsigned milliseconds) {
-  pid_t *pids = list_processes();
-  size_t count = 0;
-  for (pid_t *pid = pids; *pid; pid++)
-    if (read_process(*pid).state != 'T' && kill(*pid, SIGSTOP) == 0) pids[count++] = *pid;
-  usleep(milliseconds * 1000);
-  while (count > 0) kill(pids[--count], SIGCONT);
-  free(pids);
+  uint64_t end = now_ms() + milliseconds;
+  halt_processes(milliseconds);
+  uint64_t now = now_ms();
+  if (now < end) usleep((end - now) * 1000);
+  continue_processes();
 }

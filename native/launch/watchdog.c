@@ -1,5 +1,6 @@
 /* Enforces the limits that the plan leaves to it, and reports those that the kernel enforces once they are hit. */
 #include "launch.h"
+#include "snapshot/snapshot.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -79,7 +80,10 @@ static void throttle(void) {
 void watchdog_check(bool last) {
   static bool told_processes;
   if (!told_processes && (told_processes = at_process_limit())) tell("{\"type\":\"limit\",\"limit\":\"pids\"}");
-  if (!last) throttle();
+  if (last) return;
+  /* On the host's kernel, a process can have a timer wake it. */
+  if (is_paused()) stop_processes();
+  else throttle();
 }
 
 /* The supervisor keeps the time itself. This holds when it is stopped, or busy with something else. */

@@ -4,20 +4,29 @@ import { loadPolicy } from "../policy/load.ts";
 import type { PolicyFlags } from "../policy/types.ts";
 import { findRun, runDirectory, workspaceOf } from "../sandbox/runs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
+import type { SandboxOptions } from "../sandbox/types.ts";
 import { Workspace } from "../state/workspace/index.ts";
 import { asGiven } from "./arguments.ts";
 import { attach, onTerminal, terminalOptions } from "./attach.ts";
 import { complain, toJson } from "./output.ts";
 import { formatReceipt } from "./receipt.ts";
 
-interface RunFlags extends PolicyFlags {
-  policy?: string;
-  continue?: string;
+const ENDING = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
+
+export interface Reporting {
   apply?: boolean;
   json?: boolean;
 }
 
-function earlierWorkspace(reference: string | undefined): string | undefined {
+interface RunFlags extends PolicyFlags, Reporting {
+  policy?: string;
+  continue?: string;
+  from?: string;
+  filesOnly?: boolean;
+}
+
+async function earlierWorkspace({ from, continue: reference }: RunFlags): Promise<string | undefined> {
+  if (from !== undefined) return (await import("../state/snapshots/store.ts")).findSnapshot(from).snapshot.workspace;
   const directory = reference === undefined ? undefined : workspaceOf(findRun(reference).directory);
   return directory && Workspace.exists(directory) ? Workspace.open(directory).path : undefined;
 }
@@ -25,7 +34,7 @@ function earlierWorkspace(reference: string | undefined): string | undefined {
 /** A start that is interrupted still revokes what it minted. A second signal does not wait for that. */
 function deferSignals(): () => NodeJS.Signals | undefined {
   let received: NodeJS.Signals | undefined;
-  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
+  for (const signal of ENDING) {
     process.once(signal, () => {
       received = signal;
     });
@@ -34,16 +43,23 @@ function deferSignals(): () => NodeJS.Signals | undefined {
 }
 
 export async function run(words: string[], flags: RunFlags): Promise<number> {
-  const command = asGiven(words);
-  const workspace = flags.workspace ?? earlierWorkspace(flags.continue);
+  const workspace = flags.workspace ?? (await earlierWorkspace(flags));
   const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, workspace } });
+  const origin = { continue: flags.continue, from: flags.from, filesOnly: flags.filesOnly };
+  return supervise(words, flags, (options) => Sandbox.create(policy, { ...options, ...origin }));
+}
+
+/** Runs the command in the sandbox that `create` gives, and reports on it. */
+export async function supervise(
+  words: string[],
+  flags: Reporting,
+  create: (options: SandboxOptions) => Promise<Sandbox>,
+): Promise<number> {
+  const command = asGiven(words);
   const interruption = deferSignals();
-  const box = await Sandbox.create(policy, {
-    command,
-    continue: flags.continue,
-    interactive: onTerminal(),
-    onProgress: complain,
-  });
+  const box = await create({ command, interactive: onTerminal(), onProgress: complain });
+  // A paused program cannot act on a signal, and only `resume` may let it run.
+  for (const signal of ENDING) process.on(signal, () => box.paused && box.close());
   try {
     const signal = interruption();
     if (signal) return 128 + constants.signals[signal];

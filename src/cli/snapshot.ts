@@ -1,4 +1,57 @@
+/** The grammar of pausing, snapshots and forks. */
 import type { Command } from "commander";
 import type { Handler } from "./program.ts";
 
-export function register(_root: Command, _handler: Handler): void {}
+const RUN = ["<run>", "an id, a unique prefix of one, or last"] as const;
+const JSON_FLAG = ["--json", "print JSON"] as const;
+const FILES_ONLY = ["--files-only", "leave out memory and running processes"] as const;
+
+function addSnapshot(root: Command, handler: Handler): void {
+  const snapshot = root
+    .command("snapshot")
+    .description("save a live run, and print the snapshot's id")
+    .argument(...RUN)
+    .option("--expires <duration>", "how long to keep it (default: 1d)")
+    .option(...FILES_ONLY)
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./snapshots.ts")).take));
+  snapshot
+    .command("list")
+    .description("list the snapshots")
+    .option("--tenant <name>", "only this tenant's")
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./snapshots.ts")).list));
+  snapshot
+    .command("remove")
+    .description("delete snapshots")
+    .argument("<snapshots...>", "ids, or unique prefixes of them")
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("./snapshots.ts")).remove));
+}
+
+export function register(root: Command, handler: Handler): void {
+  const actions = { pause: "stop a live run's processes where they are", resume: "let a paused run go on" };
+  for (const action of ["pause", "resume"] as const) {
+    root
+      .command(action)
+      .description(actions[action])
+      .argument(...RUN)
+      .option(...JSON_FLAG)
+      .action(handler(async () => (await import("./pause.ts"))[action]));
+  }
+  addSnapshot(root, handler);
+  root
+    .command("fork")
+    .description("run a command in a copy of a live run, under the same policy")
+    .usage("[options] RUN -- COMMAND [ARG...]")
+    .argument(...RUN)
+    .argument("<command...>")
+    .option(...FILES_ONLY)
+    .option("--apply", "apply the changes if the command succeeds")
+    .option("--json", "print the receipt as JSON, on stderr")
+    .action(handler(async () => (await import("./fork.ts")).fork));
+  root.commands
+    .find((command) => command.name() === "run")
+    ?.option("--from <snapshot>", "start from a snapshot")
+    .option("--files-only", "with --from: leave out its memory and running processes");
+}

@@ -29,8 +29,9 @@ export class Gateway {
   readonly setup: GuestSetup;
   /** Settings files that hold registry tokens. The sandbox must not see them. */
   readonly hostPaths: string[];
+  /** The made-up addresses, which a restored sandbox remembers. */
+  readonly names: NameTable;
   readonly #context: Context;
-  readonly #names: NameTable;
   readonly #resolver: Resolver;
   readonly #clients = new Sockets();
   #switchboard: Promise<Switchboard> | undefined;
@@ -48,8 +49,8 @@ export class Gateway {
       authority: new Authority(runId),
       upstreamCa: policy.upstreamCa.flatMap(readCertificateFile),
     };
-    this.#names = new NameTable(this.#context.caps.names);
-    this.#resolver = new Resolver(this.#names, access, record);
+    this.names = new NameTable(this.#context.caps.names);
+    this.#resolver = new Resolver(this.names, access, record);
 
     const { authority, upstreamCa } = this.#context;
     const setups = [
@@ -94,7 +95,7 @@ export class Gateway {
 
   async #route(socket: Socket, { address, port }: { address: string; port: number }): Promise<void> {
     const { caps, record } = this.#context;
-    const name = this.#names.at(address);
+    const name = this.names.at(address);
     const target = `${name?.host ?? (address.includes(":") ? `[${address}]` : address)}:${port}`;
     const refuse = (reason: string) => {
       record({ type: "egress", parent: name?.event, decision: "deny", target, reason });

@@ -24,13 +24,25 @@ export class NameTable {
   }
 
   enter(host: string): Name {
-    const known = this.#byHost.get(host);
-    if (known) return known;
-    const name = { host, address: this.#freeAddress(), asked: [] };
+    return this.#byHost.get(host) ?? this.#add(host, this.#freeAddress());
+  }
+
+  #add(host: string, address: string): Name {
+    const name = { host, address, asked: [] };
     this.#byAddress.set(name.address, name);
     const evicted = this.#byHost.set(host, name);
     if (evicted) this.#byAddress.delete(evicted.address);
     return name;
+  }
+
+  /** Each name with its address. */
+  list(): [string, string][] {
+    return [...this.#byAddress.values()].map(({ host, address }) => [host, address]);
+  }
+
+  /** Takes over another table's list, before any look-up. It allows nothing: each connection is decided anew. */
+  inherit(list: readonly [string, string][]): void {
+    for (const [host, address] of list) this.#add(host, address);
   }
 
   at(address: string): Name | undefined {

@@ -91,6 +91,9 @@ export interface Machine {
    * `whileStopped` copies the files, at the same instant.
    */
   checkpoint?(directory: string, whileStopped?: () => Promise<void>): Promise<void>;
+  /** Stops every process, from outside. `launch` provides both. */
+  pause(): Promise<void>;
+  resume(): Promise<void>;
   stop(): void;
 }
 

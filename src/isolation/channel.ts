@@ -1,6 +1,7 @@
 import type { Readable, Writable } from "node:stream";
 import { CofferdamError, messageOf } from "../errors.ts";
 import {
+  EMPTY,
   encodeFrame,
   Frame,
   type FrameSink,
@@ -53,11 +54,18 @@ export class Channel {
   readonly #toGuest: Writable;
   readonly #open = new Map<number, Conversation>();
   #lastId = 0;
+  /** What waits to be sent while the guest is held. */
+  #waiting: Buffer[] | undefined;
+  readonly #holds: ((obstacle: string) => void)[] = [];
+  #isStale = false;
 
   constructor(fromGuest: Readable, toGuest: Writable, handlers: Handlers) {
     this.#toGuest = toGuest.on("error", () => {});
     const feed = frameReader(LARGEST_CHUNK, (type, id, payload) => {
+      this.#isStale &&= type !== Frame.ready;
+      if (this.#isStale) return;
       if (type === Frame.ready) handlers.ready();
+      else if (type === Frame.hold) this.#holds.shift()?.(payload.toString());
       else if (type === Frame.full) handlers.full();
       else this.#receive(type, id, payload);
     });
@@ -80,14 +88,41 @@ export class Channel {
 
   #start(words: Buffer, receive: FrameSink): FrameSink {
     const id = ++this.#lastId;
-    this.#toGuest.write(encodeFrame(Frame.spawn, id, words));
+    this.#send(encodeFrame(Frame.spawn, id, words));
     const credit: Conversation["credit"] = { [Frame.input]: WINDOW, [Frame.output]: WINDOW, [Frame.errors]: WINDOW };
     this.#open.set(id, { receive, credit });
     return (type, payload) => {
       if (!this.#open.has(id)) return;
       if (type === Frame.input) adjust(credit, type, -payload.length);
-      this.#toGuest.write(encodeFrame(type, id, type === Frame.credit ? grant(credit, payload) : payload));
+      this.#send(encodeFrame(type, id, type === Frame.credit ? grant(credit, payload) : payload));
     };
+  }
+
+  #send(frame: Buffer): void {
+    if (this.#waiting) this.#waiting.push(frame);
+    else this.#toGuest.write(frame);
+  }
+
+  /** Takes over a restored guest. What it says before it is ready again was meant for its earlier supervisor. */
+  reset(): void {
+    this.#isStale = true;
+    this.#send(encodeFrame(Frame.reset, 0, EMPTY));
+  }
+
+  /**
+   * Stills both directions, so that no saved guest is halfway through a frame. It gives the guest's word on what keeps
+   * it from being saved, if anything, and never settles if the guest is silent.
+   */
+  hold(): Promise<string> {
+    this.#waiting ??= [];
+    this.#toGuest.write(encodeFrame(Frame.hold, 0, EMPTY));
+    return new Promise((resolve) => this.#holds.push(resolve));
+  }
+
+  release(): void {
+    const waiting = this.#waiting ?? [];
+    this.#waiting = undefined;
+    for (const frame of [encodeFrame(Frame.release, 0, EMPTY), ...waiting]) this.#send(frame);
   }
 
   /** Gives every process that is still open this exit code. */

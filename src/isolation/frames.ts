@@ -2,7 +2,7 @@
 
 /** native/guest/guest.h has the same numbers. */
 export const Frame = {
-  /** From the guest, once: it is confined and takes requests. */
+  /** From the guest: it is confined and takes requests. */
   ready: 0,
   /** To the guest: words for the directory, columns, rows, separate errors, argument count, arguments, environment. */
   spawn: 1,
@@ -19,6 +19,12 @@ export const Frame = {
   resize: 8,
   /** From the guest, once: the sandbox has as many processes and threads as it may. */
   full: 9,
+  /** To the guest: send nothing more. It answers with the same type, and with what would keep it from being saved. */
+  hold: 10,
+  /** To the guest: go on. It answers with `ready`. */
+  release: 11,
+  /** As `release`, from a new supervisor. Earlier processes run on, and their output is dropped. */
+  reset: 12,
 } as const;
 
 export const LARGEST_CHUNK = 1 << 16;

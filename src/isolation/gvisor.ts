@@ -1,13 +1,13 @@
 /** gVisor's kernel between the workload and the host's. runsc itself runs in our namespaces, with no route or home. */
-import { existsSync } from "node:fs";
+import { chmodSync, existsSync, mkdirSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { HELPER_PATH } from "../paths.ts";
 import type { Backend, MachineSpec } from "./backend.ts";
 import { HOSTNAME } from "./etc.ts";
 import { isPrivileged, severalIds, WORKLOAD_ID } from "./ids.ts";
-import { launch, type Step } from "./launch.ts";
+import { type Engine, launch, type Step } from "./launch.ts";
 import { chooseFlags, findRunsc, flagHelp, needsPreload } from "./runsc.ts";
-import { deviceSteps, GUEST_HELPER, planTree, ROOTFS, SYSTEM_DIRECTORIES } from "./tree.ts";
+import { deviceSteps, GUEST_HELPER, hostRoot, planTree, ROOTFS, SYSTEM_DIRECTORIES } from "./tree.ts";
 
 /** runsc starts as its namespace's root, and runs its kernel as nobody. */
 const ENGINE_IDS = [0, 65_533, 65_534];
@@ -16,7 +16,7 @@ const HOST_TASKS = { each: 4, fixed: 256 };
 const PRELOAD = "/.cofferdam/gvisor-preload.so";
 const OPEN_FILES = 65_536;
 
-function bundle({ limits, overlays, mounts, home }: MachineSpec): string {
+function bundle({ limits, overlays, mounts, home, image }: MachineSpec): string {
   // gVisor caches the root as its own, but looks again at these, which the host may change during a run.
   const shared = [
     ...overlays.map(({ path }) => path),
@@ -30,7 +30,14 @@ function bundle({ limits, overlays, mounts, home }: MachineSpec): string {
     root: { path: ROOTFS, readonly: false },
     process: {
       user: { uid: WORKLOAD_ID, gid: WORKLOAD_ID },
-      args: [GUEST_HELPER, "guest", `${limits.pids + 1}`, `${limits.disk}`, "gvisor"],
+      args: [
+        GUEST_HELPER,
+        ...(image?.root ? ["as-root"] : []),
+        "guest",
+        `${limits.pids + 1}`,
+        `${limits.disk}`,
+        "gvisor",
+      ],
       env: ["HOME=/"],
       cwd: "/",
       capabilities: {},
@@ -51,13 +58,16 @@ function bundle({ limits, overlays, mounts, home }: MachineSpec): string {
   });
 }
 
-function engineSteps(spec: MachineSpec, runsc: string): Step[] {
+function engineSteps(spec: MachineSpec, runsc: string, outbox: string): Step[] {
   const companions = join(dirname(runsc), "gvisor-bin");
   return [
     ["bind", "/runsc", runsc, "ro"],
+    ["bind", "/helper", HELPER_PATH, "ro"],
+    ["bind", "/checkpoint", outbox, "rw"],
+    ...(spec.restore ? [["bind", "/restore", spec.restore, "ro"]] : []),
     ["bind", ROOTFS + PRELOAD, join(dirname(HELPER_PATH), basename(PRELOAD)), "ro"],
     ...(existsSync(companions) ? [["bind", "/gvisor-bin", companions, "ro"]] : []),
-    ...SYSTEM_DIRECTORIES.map((path) => ["link", path, ROOTFS + path]),
+    ...SYSTEM_DIRECTORIES.map((path) => ["link", path, hostRoot(spec) + path]),
     ...deviceSteps("/dev"),
     ...["/run", "/tmp"].map((path) => ["mount", path, "tmpfs", "mode=1777,size=16m"]),
     ["file", "/bundle/config.json", bundle(spec), "644"],
@@ -75,9 +85,9 @@ export const gvisor: Backend = {
     images: true,
     snapshots: "memory",
   },
-  start(spec) {
+  async start(spec) {
     const runsc = findRunsc(spec.overlays.map(({ path }) => path));
-    const ids = severalIds(ENGINE_IDS);
+    const ids = severalIds(ENGINE_IDS, spec.policy);
     const renames = isPrivileged() ? [] : [["serve-renames"]];
     const help = flagHelp(runsc);
     const flags = chooseFlags(help, renames.length > 0);
@@ -87,16 +97,26 @@ export const gvisor: Backend = {
       "/tmp/.cofferdam": "",
       ...(needsPreload(help) && { "/etc/ld.so.preload": `${PRELOAD}\n` }),
     };
-    return launch(spec, {
+    // runsc has an id of its own on the host. The scratch directory keeps everyone else out.
+    const outbox = join(spec.scratch, "checkpoint");
+    mkdirSync(outbox);
+    chmodSync(outbox, 0o777);
+    const engine: Engine = {
       tasks: Math.min(spec.limits.pids * HOST_TASKS.each + HOST_TASKS.fixed, 4_000_000),
       pids: () => "gvisor",
       steps: () => [
         ...ids,
-        ...planTree({ ...spec, files }, engineSteps(spec, runsc)),
+        ...planTree({ ...spec, files }, engineSteps(spec, runsc, outbox)),
         ...renames,
         ["hasten-runsc"],
-        ["engine", "/runsc", "--root=/run/runsc", ...flags, "run", "--bundle=/bundle", "sandbox"],
+        ...(flags.includes("--platform=ptrace") ? [["traced-stubs"]] : []),
+        ["engine", "/helper", "runsc", spec.restore ? "/restore" : "", "/runsc", "--root=/run/runsc", ...flags],
       ],
-    });
+    };
+    const machine = await launch(spec, engine);
+    return {
+      ...machine,
+      checkpoint: async (...request) => (await import("./checkpoint.ts")).checkpoint(machine, outbox, ...request),
+    };
   },
 };

@@ -29,8 +29,17 @@ export interface Engine {
 type Report =
   | { type: "hello" | "listener" | "resolver" | "stopped" }
   | { type: "packet"; protocol: number; address: string; port: number }
+  | { type: "done"; code: number }
   | { type: "flood"; count: number }
   | { type: "limit"; limit: Limit };
+
+/** What the keeper can be told. native/launch/supervisor.c has the same characters. */
+const ORDERS = { pause: "<", resume: ">", reset: "~", save: "#", goOn: "+" };
+
+export interface Launched extends Machine {
+  /** Gives the keeper's answer, or undefined if the sandbox ended first. */
+  order(name: keyof typeof ORDERS, argument?: string): Promise<number | undefined>;
+}
 
 class StartFailure extends Error {}
 
@@ -42,6 +51,7 @@ class Helper {
   readonly greeted: Promise<boolean>;
   readonly stopped: Promise<string>;
   readonly gone: Promise<void>;
+  readonly #awaited: ((code?: number) => void)[] = [];
   #errors = "";
 
   constructor(on: MachineEvents, wrapper?: CgroupPort["wrapper"]) {
@@ -68,10 +78,20 @@ class Helper {
       if (report.type === "listener") on.listener(createServer(ACCEPTED).listen(handle));
       if (report.type === "resolver") on.resolver(handle as DatagramSocket);
       if (report.type === "packet") on.packet(report);
+      if (report.type === "done") this.#awaited.shift()?.(report.code);
       if (report.type === "flood") on.flood(report.count);
       if (report.type === "limit") on.limit(report.limit);
     });
+    this.gone.then(() => {
+      for (const settle of this.#awaited.splice(0)) settle();
+    });
   }
+
+  readonly order: Launched["order"] = async (name, argument = "") => {
+    if (!this.child.connected) return undefined;
+    this.child.send(argument + ORDERS[name], () => {});
+    return new Promise((resolve) => this.#awaited.push(resolve));
+  };
 
   stop(): void {
     if (this.child.connected) this.child.send("!", () => {});
@@ -100,9 +120,9 @@ function limitSteps(limits: MachineSpec["limits"], { join, counters, enforced }:
   ];
 }
 
-export async function launch(spec: MachineSpec, engine: Engine): Promise<Machine> {
+export async function launch(spec: MachineSpec, engine: Engine): Promise<Launched> {
   const { helper, scoped } = await startHelper(spec);
-  const { child, stopped, gone } = helper;
+  const { child, stopped, gone, order } = helper;
   const plan = (child.stdio[4] as Writable).on("error", () => {});
   let deadline: NodeJS.Timeout | undefined;
   try {
@@ -115,13 +135,16 @@ export async function launch(spec: MachineSpec, engine: Engine): Promise<Machine
         full: () => spec.on.limit("pids"),
         violation: spec.on.violation,
       });
+      if (spec.restore) channel.reset();
       stopped.then((errors) => reject(new StartFailure(errors)));
       deadline = setTimeout(() => reject(new StartFailure("it did not start within a minute")), START_DEADLINE_MS);
     });
     const by = (limit: "memory" | "cpus") => (cgroups.enforced.includes(limit) ? "cgroup" : "watchdog");
     const enforcers: Enforcers = { memory: by("memory"), pids: engine.pids(cgroups), disk: "watchdog" };
     if (spec.limits.cpus) enforcers.cpus = by("cpus");
-    return { channel, enforcers, stopped, gone, stop: () => helper.stop() };
+    const pause = async () => void (await order("pause"));
+    const resume = async () => void (await order("resume"));
+    return { channel, enforcers, stopped, gone, order, pause, resume, stop: () => helper.stop() };
   } catch (error) {
     child.kill("SIGKILL");
     await gone;

@@ -17,18 +17,30 @@ import {
   numbers,
   WINDOW,
 } from "../isolation/frames.ts";
-import type { SpawnOptions } from "./types.ts";
+import type { Policy } from "../policy/types.ts";
+import type { Snapshot } from "../state/snapshots/store.ts";
+import type { SnapshotOptions, SpawnOptions } from "./types.ts";
 
 export type ControlRequest =
-  { action: "exec"; argv: string[]; options: SpawnOptions } | { action: "allow"; rule: string } | { action: "kill" };
+  | { action: "exec"; argv: string[]; options: SpawnOptions }
+  | { action: "allow"; rule: string }
+  | { action: "snapshot"; options: SnapshotOptions }
+  | { action: "kill" | "pause" | "resume" | "policyForFork" };
 
 export interface ControlReply {
   error?: { code: ErrorCode; message: string };
+  snapshot?: Snapshot;
+  /** In V8's serialization, as base64: a policy is more than JSON can hold. */
+  policy?: string;
 }
 
 export interface Controlled {
   open(argv: string[], options: SpawnOptions, receive: FrameSink): FrameSink;
   allow(rule: string): Promise<void>;
+  pause(): Promise<void>;
+  resume(): Promise<void>;
+  snapshot(options: SnapshotOptions): Promise<Snapshot>;
+  policyForFork(): Policy;
   kill(): Promise<unknown>;
 }
 
@@ -36,6 +48,18 @@ export interface Controlled {
 export function controlAddress(directory: string): { path: string; release(): void } {
   const descriptor = openSync(directory, "r");
   return { path: `/proc/self/fd/${descriptor}/control`, release: () => closeSync(descriptor) };
+}
+
+async function carryOut(request: ControlRequest, run: Controlled): Promise<ControlReply> {
+  const { action } = request;
+  if (action === "snapshot") return { snapshot: await run.snapshot(request.options) };
+  if (action === "policyForFork") {
+    return { policy: process.getBuiltinModule("node:v8").serialize(run.policyForFork()).toString("base64") };
+  }
+  if (action === "allow") await run.allow(request.rule);
+  else if (action === "kill" || action === "pause" || action === "resume") await run[action]();
+  else throw new Error("the run was started by another release, which does not know this request");
+  return {};
 }
 
 function serve(socket: Socket, run: Controlled): void {
@@ -62,10 +86,7 @@ function serve(socket: Socket, run: Controlled): void {
     try {
       const request: ControlRequest = JSON.parse(payload.toString());
       if (request.action === "exec") send = run.open(request.argv, request.options, relay);
-      else if (request.action === "allow") await run.allow(request.rule);
-      else if (request.action === "kill") await run.kill();
-      else throw new Error("the run was started by another release, which does not know this request");
-      reply({});
+      reply(request.action === "exec" ? {} : await carryOut(request, run));
     } catch (error) {
       reply({ error: { code: error instanceof CofferdamError ? error.code : "run", message: messageOf(error) } });
     }

@@ -11,6 +11,7 @@ import { removeCgroups, type SandboxCgroups } from "../state/limits/cgroups.ts";
 import { removeTree, Workspace, type WorkspaceSummary } from "../state/workspace/index.ts";
 import { Network } from "./network.ts";
 import { attemptAll } from "./reclaim.ts";
+import type { Restoration } from "./restore.ts";
 import { runDirectory, scratchOf, workspaceOf } from "./runs.ts";
 import { composeView } from "./view.ts";
 
@@ -22,11 +23,13 @@ export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation">
   command?: string[];
   /** The workspace state of the run that this one continues. */
   from?: string;
+  restoration?: Restoration;
   record: Recorder;
   /** Records what has happened already, and so never throws. */
   note(event: EventInput): void;
   revoked(): void;
   progress?(text: string): void;
+  beforeCleanUp?(scratch: string): Promise<void>;
 }
 
 /** The layers, once all are in place. */
@@ -36,6 +39,8 @@ export interface Assembly {
   machine: Machine;
   env: Record<string, string>;
   hidden: string[];
+  /** The id of the image that it runs on. */
+  image?: string;
   /** Throws if one of the texts holds a real credential. */
   refuseSecrets(texts: readonly string[]): void;
 }
@@ -66,7 +71,7 @@ export class Layers {
 
   async assemble(): Promise<Assembly> {
     const { id, policy, backend, cgroups, command = [], from, record, note, revoked, limit, violation } = this.#options;
-    const { progress = () => {} } = this.#options;
+    const { progress = () => {}, restoration } = this.#options;
     const { tenant, agent, task } = policy;
     await requireFitStorage(this.#directory);
     const broker = await Broker.create({
@@ -83,34 +88,33 @@ export class Layers {
     const gateway = await Gateway.create({ policy: policy.egress, runId: id, record, credentials: broker });
     this.#network = new Network(gateway, note);
 
+    gateway.names.inherit(restoration?.names ?? []);
+
+    const scratch = scratchOf(this.#directory);
+    mkdirSync(scratch, 0o700);
     const secrets = [...broker.hostPaths, ...gateway.hostPaths];
     const workspace = await Workspace.create({
       ...policy.workspace,
       hide: secrets,
       protect: [policy.source ?? [], hostFilesOf(policy)].flat(),
       directory: workspaceOf(this.#directory),
-      from,
+      from: (await restoration?.unpack(scratch)) ?? from,
       enclosingRepository: policy.workspace.path === process.cwd(),
     });
     this.#workspace = workspace;
 
-    const scratch = scratchOf(this.#directory);
-    mkdirSync(scratch, 0o700);
     const sources = { id, policy, workspace, scratch, secrets, gateway: gateway.setup, credentials: broker.setup };
-    const { view, env, hidden } = await composeView({ ...sources, command: command[0] });
+    const { view, env, hidden, image } = await composeView({ ...sources, progress, command: command[0] });
+    const restore = await restoration?.admit(workspace.roots, image?.id);
     const on = { ...this.#network, limit, violation };
-    this.#machine = await backend.start({
-      ...view,
-      scratch,
-      policy,
-      command,
-      progress,
-      limits: policy.limits,
-      cgroups,
-      on,
-    });
+    const spec = { ...view, scratch, policy, command, restore, progress, limits: policy.limits, cgroups, on };
+    try {
+      this.#machine = await backend.start(spec);
+    } catch (error) {
+      throw restoration?.explain(error) ?? error;
+    }
     await workspace.watch();
-    return { gateway, workspace, machine: this.#machine, env, hidden, refuseSecrets };
+    return { gateway, workspace, machine: this.#machine, env, hidden, image: image?.id, refuseSecrets };
   }
 
   /** Egress and credentials are cut at once. `stopped` is called when nothing runs inside any more. */
@@ -118,17 +122,25 @@ export class Layers {
     const machine = this.#machine;
     let summary: WorkspaceSummary | undefined;
     machine?.stop();
+    const finishing = (async () => {
+      await machine?.stopped;
+      stopped();
+      summary = await this.#workspace?.finish();
+    })();
     const problems = await attemptAll([
       () => this.#broker?.close(),
       () => this.#network?.close(),
+      () => finishing,
       async () => {
+        const scratch = scratchOf(this.#directory);
         await machine?.stopped;
-        stopped();
-        summary = await this.#workspace?.finish();
-      },
-      async () => {
-        await machine?.stopped;
-        await removeTree(scratchOf(this.#directory));
+        // A restored run that never started keeps no work, which it tells by its source still being here.
+        if (this.#options.restoration) await Promise.allSettled([finishing]);
+        try {
+          await this.#options.beforeCleanUp?.(scratch);
+        } finally {
+          await removeTree(scratch);
+        }
       },
       async () => {
         await machine?.gone;

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { reclaimCredentials } from "../credentials/index.ts";
 import { errnoOf, messageOf } from "../errors.ts";
 import { removeCgroups } from "../state/limits/cgroups.ts";
+import { sweepSnapshots } from "../state/snapshots/shelf.ts";
 import { recoverApplies, removeTree, Workspace } from "../state/workspace/index.ts";
 import { isAlive, ownName } from "./owner.ts";
 import {
@@ -70,7 +71,7 @@ async function reclaimRun(found: Claim): Promise<string[]> {
 
 /** Gives what could not be done, as warnings. */
 export async function reclaim(): Promise<string[]> {
-  const warnings = await attemptAll([recoverApplies]);
+  const warnings = await attemptAll([recoverApplies, sweepSnapshots]);
   for (const claim of claims()) if (await isAbandoned(claim)) warnings.push(...(await reclaimRun(claim)));
   return warnings;
 }

@@ -4,9 +4,11 @@ import { connect, type Socket } from "node:net";
 import { CofferdamError } from "../errors.ts";
 import { encodeFrame, Frame, type FrameSink, frameReader, LARGEST_REQUEST, numbers } from "../isolation/frames.ts";
 import { createProcess, type SandboxProcess } from "../isolation/process.ts";
+import type { Policy } from "../policy/types.ts";
+import type { Snapshot } from "../state/snapshots/store.ts";
 import { type ControlReply, type ControlRequest, controlAddress } from "./control.ts";
 import type { Run } from "./runs.ts";
-import type { SpawnOptions } from "./types.ts";
+import type { SnapshotOptions, SpawnOptions } from "./types.ts";
 
 const KILLED = 137;
 
@@ -34,11 +36,11 @@ function notLive({ id }: Run, cause?: unknown): CofferdamError {
 }
 
 /** Sends the request, and waits for the reply. Frames after that go to `receive`. */
-async function ask(run: Run, request: ControlRequest, receive?: FrameSink): Promise<Socket> {
+async function ask(run: Run, request: ControlRequest, receive?: FrameSink): Promise<ControlReply & { socket: Socket }> {
   if (!run.live) throw notLive(run);
   const socket = await dial(run.directory).catch((cause) => Promise.reject(notLive(run, cause)));
   socket.write(encodeFrame(Frame.spawn, 0, Buffer.from(JSON.stringify(request))));
-  const { error } = await new Promise<ControlReply>((resolve, reject) => {
+  const { error, ...reply } = await new Promise<ControlReply>((resolve, reject) => {
     const onFrame = (type: number, _id: number, payload: Buffer) =>
       type === Frame.ready ? resolve(JSON.parse(payload.toString())) : receive?.(type, payload);
     socket.on("data", frameReader(LARGEST_REQUEST, onFrame));
@@ -50,7 +52,20 @@ async function ask(run: Run, request: ControlRequest, receive?: FrameSink): Prom
     });
   });
   if (error) throw new CofferdamError(error.code, error.message);
-  return socket;
+  return { ...reply, socket };
+}
+
+export async function pauseRemote(run: Run, action: "pause" | "resume"): Promise<void> {
+  await ask(run, { action });
+}
+
+export async function snapshotRemote(run: Run, options: SnapshotOptions): Promise<Snapshot> {
+  return (await ask(run, { action: "snapshot", options })).snapshot as Snapshot;
+}
+
+export async function policyForFork(run: Run): Promise<Policy> {
+  const { policy = "" } = await ask(run, { action: "policyForFork" });
+  return process.getBuiltinModule("node:v8").deserialize(Buffer.from(policy, "base64"));
 }
 
 export async function allowRemote(run: Run, rule: string): Promise<void> {
@@ -74,7 +89,7 @@ export async function spawnRemote(run: Run, argv: string[], options: SpawnOption
       else early.push(frame);
     };
   });
-  socket = await ask(run, { action: "exec", argv, options }, deliver);
+  ({ socket } = await ask(run, { action: "exec", argv, options }, deliver));
   for (const frame of early) socket.write(frame);
   return child;
 }

@@ -3,6 +3,7 @@ import { readEvents } from "../evidence/read.ts";
 import { type Capabilities, createProcess, type SandboxProcess } from "../isolation/index.ts";
 import { resolvePolicy } from "../policy/load.ts";
 import type { Isolation, Policy, PolicyInput } from "../policy/types.ts";
+import type { Snapshot } from "../state/snapshots/store.ts";
 import type { ApplyOptions, ApplyResult, Change, Workspace } from "../state/workspace/index.ts";
 import { collect } from "./exec.ts";
 import { Files } from "./files.ts";
@@ -11,7 +12,11 @@ import type { Programs } from "./programs.ts";
 import { reclaim } from "./reclaim.ts";
 import { Supervisor } from "./supervisor.ts";
 import { filterTerminal } from "./terminal-filter.ts";
-import type { ExecOptions, ExecResult, Receipt, SandboxOptions, SpawnOptions } from "./types.ts";
+import type { ExecOptions, ExecResult, Receipt, SandboxOptions, SnapshotOptions, SpawnOptions } from "./types.ts";
+
+/** Starts from a policy that a live run has had checked. The package does not export it, so nothing else can. */
+export const START = Symbol("start");
+export const FOR_ONE_FORK: SnapshotOptions = { expires: "1h", transient: true };
 
 /**
  * A running sandbox, inside all four layers. A process can hold many. Each dies with that process.
@@ -58,9 +63,28 @@ export class Sandbox implements AsyncDisposable {
    * @throws CofferdamError if any part of the policy cannot be enforced here. Nothing has run by then.
    */
   static async create(policy: PolicyInput | Policy = {}, options: SandboxOptions = {}): Promise<Sandbox> {
-    const resolved = resolvePolicy(policy);
-    const supervisor = new Supervisor(resolved, options, await reclaim());
+    return Sandbox[START](resolvePolicy(policy), options);
+  }
+
+  /** @internal */
+  static async [START](resolved: Policy, options: SandboxOptions): Promise<Sandbox> {
+    const warnings = await reclaim();
+    const from = typeof options.from === "object" ? options.from.id : options.from;
+    const restoration =
+      from === undefined ? undefined : new (await import("./restore.ts")).Restoration(from, resolved, options);
+    const supervisor = new Supervisor(resolved, options, warnings, restoration);
     return new Sandbox(supervisor, await supervisor.start());
+  }
+
+  /** The snapshots that have not expired, oldest first: all, or one tenant's. */
+  static async snapshots({ tenant }: { tenant?: string } = {}): Promise<Snapshot[]> {
+    return (await import("../state/snapshots/store.ts")).listSnapshots(tenant);
+  }
+
+  /** Sandboxes that were started from it go on. With `tenant`, another tenant's snapshot is not found. */
+  static async removeSnapshot(snapshot: string | { id: string }, { tenant }: { tenant?: string } = {}): Promise<void> {
+    const id = typeof snapshot === "object" ? snapshot.id : snapshot;
+    await (await import("../state/snapshots/store.ts")).removeSnapshot(id, tenant);
   }
 
   /** Runs a program to its end. No shell reads the command. A non-zero exit is a result, not an error. */
@@ -86,6 +110,37 @@ export class Sandbox implements AsyncDisposable {
   /** Adds an egress rule, written as for `--allow`, for the rest of the run. It is logged. */
   allow(rule: string): Promise<void> {
     return this.#supervisor.allow(rule);
+  }
+
+  get paused(): boolean {
+    return this.#supervisor.paused;
+  }
+
+  /** Stops every process where it is. New programs are refused until `resume`, and the timeout keeps running. */
+  pause(): Promise<void> {
+    return this.#supervisor.setPaused(true);
+  }
+
+  resume(): Promise<void> {
+    return this.#supervisor.setPaused(false);
+  }
+
+  /**
+   * Saves its files and, where `capabilities.snapshots` is `memory`, its running processes. The sandbox goes on.
+   *
+   * @example
+   * const snapshot = await box.snapshot({ expires: "2h" });
+   * await using copy = await Sandbox.create(policy, { from: snapshot });
+   */
+  snapshot(options: SnapshotOptions = {}): Promise<Snapshot> {
+    return this.#supervisor.snapshot(options);
+  }
+
+  /** Starts a copy under the same policy, as a run of its own. No snapshot is left behind. */
+  async fork({ filesOnly }: Pick<SnapshotOptions, "filesOnly"> = {}): Promise<Sandbox> {
+    const { policy, command } = this.#supervisor.forFork();
+    const from = await this.snapshot({ filesOnly, ...FOR_ONE_FORK });
+    return Sandbox[START](policy, { from, command }).finally(() => Sandbox.removeSnapshot(from));
   }
 
   /** What the sandbox changed in the workspace and nobody has applied. Like `diff` and `apply`, it works after `close`. */

@@ -10,12 +10,14 @@ import { formatRule, parseRule } from "../policy/egress/index.ts";
 import type { Policy } from "../policy/types.ts";
 import { formatDuration, formatSize } from "../policy/units.ts";
 import { SandboxCgroups } from "../state/limits/cgroups.ts";
+import type { Snapshot } from "../state/snapshots/store.ts";
 import { listenForControl } from "./control.ts";
 import { TIMED_OUT } from "./exec.ts";
 import { type Assembly, Layers } from "./layers.ts";
 import { abridge, Programs } from "./programs.ts";
 import { type PublishedPort, publish } from "./publish.ts";
 import { attemptAll, settleClaim } from "./reclaim.ts";
+import type { Restoration } from "./restore.ts";
 import {
   type Claim,
   createRun,
@@ -27,7 +29,7 @@ import {
   unappliedWork,
   updateClaim,
 } from "./runs.ts";
-import type { Ending, Receipt, SandboxOptions } from "./types.ts";
+import type { Ending, Receipt, SandboxOptions, SnapshotOptions } from "./types.ts";
 
 const HOUR = 3_600_000;
 const KILLED = 137;
@@ -41,6 +43,7 @@ export class Supervisor {
   /** Settles once the run has ended and has been cleaned up. It never rejects. */
   readonly ended: Promise<Receipt>;
   readonly #policy: Policy;
+  readonly #command: string[] | undefined;
   readonly #limits: Policy["limits"] & { timeout: number };
   readonly #began = performance.now();
   readonly #tally = new Tally();
@@ -50,15 +53,17 @@ export class Supervisor {
   #running: (Assembly & { programs: Programs }) | undefined;
   #outcome: { ending: Ending; detail?: string } | undefined;
   #starting: Promise<unknown> = Promise.resolve();
+  #turn: Promise<unknown> = Promise.resolve();
   #timer: NodeJS.Timeout | undefined;
   #stopListening = () => {};
   #windUp = () => {};
 
   /** `warnings` go into the receipt. */
-  constructor(policy: Policy, options: SandboxOptions, warnings: string[]) {
+  constructor(policy: Policy, options: SandboxOptions, warnings: string[], restoration?: Restoration) {
     const { id } = this;
     const { isolation, profile, tenant, agent, task } = policy;
     this.#policy = policy;
+    this.#command = options.command;
     this.#limits = { ...policy.limits, timeout: policy.limits.timeout ?? (options.interactive ? Infinity : HOUR) };
     this.backend = backendFor(policy);
     const from = options.continue === undefined ? undefined : unappliedWork(options.continue);
@@ -79,10 +84,12 @@ export class Supervisor {
         cgroups,
         command: options.command,
         from,
+        restoration,
       },
       record: this.log.record,
       note: this.log.note,
       progress: options.onProgress,
+      beforeCleanUp: (scratch) => this.#turn.then(() => options.beforeCleanUp?.(scratch)),
       revoked: () => this.end("revoked", `the agent ${agent} was revoked`),
       limit: (limit) => this.#onLimit(limit),
       violation: (reason) => this.end("failed", `the guest broke its protocol: ${reason}`),
@@ -91,7 +98,7 @@ export class Supervisor {
       this.#windUp = resolve;
     }).then(() => this.#cleanUp(warnings));
     const granted = { allow: policy.egress.allow.map(formatRule), credentials: Object.keys(policy.credentials) };
-    const origin = { profile, policy: policy.source, continues: options.continue };
+    const origin = { profile, policy: policy.source, continues: options.continue, from: restoration?.id };
     this.log.record({ type: "run.start", version: LOG_VERSION, ...who, ...origin, ...granted });
   }
 
@@ -113,13 +120,17 @@ export class Supervisor {
     this.#stopListening = await listenForControl(runDirectory(this.id), {
       open: (...request) => this.#live().programs.open(...request),
       allow: (rule) => this.allow(rule),
+      pause: () => this.setPaused(true),
+      resume: () => this.setPaused(false),
+      snapshot: (options) => this.snapshot(options),
+      policyForFork: () => this.forFork().policy,
       kill: () => this.end("killed", "it was killed"),
     });
     for (const port of this.#policy.publish) {
       this.ports.push(await publish(port, () => this.#live().programs.helper(["connect", `${port.sandbox}`])));
     }
     const assembly = await this.#layers.assemble();
-    const { machine, hidden } = assembly;
+    const { machine, hidden, image } = assembly;
     machine.stopped.then((errors) => {
       this.end("failed", `the sandbox stopped by itself: ${errors.slice(0, 500) || "its first process was killed"}`);
     });
@@ -127,17 +138,17 @@ export class Supervisor {
     const published = this.ports.map(({ host, sandbox }) => ({ host, sandbox }));
     const enforced = { limits, enforcers: machine.enforcers, hidden: abridge(hidden), published };
     const emulated = machine.emulated || undefined;
-    this.log.record({ type: "policy", action: "enforce", ...enforced, emulated });
+    this.log.record({ type: "policy", action: "enforce", ...enforced, emulated, image });
     if (machine.checks) this.log.record({ type: "policy", action: "verify", checks: machine.checks });
     if (emulated) this.#describe({ emulated });
     if (limits.timeout !== Infinity) this.#timer = setTimeout(() => this.#onLimit("timeout"), limits.timeout);
     markLast(this.id);
-    this.#running = { ...assembly, programs: new Programs(assembly, this.log, () => this.#live()) };
+    this.#running = { ...assembly, programs: new Programs(assembly, this.log, () => this.#requireAwake()) };
   }
 
   #describe(change: Partial<RunInfo>): void {
+    updateClaim(this.#claim, { ...this.#record, run: { ...this.#record.run, ...change } });
     Object.assign(this.#record.run, change);
-    updateClaim(this.#claim, this.#record);
   }
 
   #live(): Assembly & { programs: Programs } {
@@ -145,6 +156,49 @@ export class Supervisor {
       throw new CofferdamError("run", `run ${this.id} has ended: ${this.#outcome.detail ?? "it was closed"}`);
     if (this.#running) return this.#running;
     throw new CofferdamError("run", `run ${this.id} is still starting`, { fix: "Try again in a moment." });
+  }
+
+  get paused(): boolean {
+    return !this.#outcome && this.#record.run.paused === true;
+  }
+
+  #requireAwake(): void {
+    this.#live();
+    if (!this.paused) return;
+    throw new CofferdamError("run", `run ${this.id} is paused`, { fix: `Let it go on: cofferdam resume ${this.id}` });
+  }
+
+  /** Pausing, resuming and saving each wait for the one before. */
+  #inTurn<T>(action: (assembly: Assembly) => Promise<T>): Promise<T> {
+    const result = this.#turn.then(() => action(this.#live()));
+    this.#turn = result.catch(() => {});
+    return result;
+  }
+
+  setPaused(paused: boolean): Promise<void> {
+    return this.#inTurn(async ({ machine }) => {
+      if (paused === this.paused) return;
+      this.log.record({ type: paused ? "pause" : "resume", parent: 1 });
+      this.#describe({ paused: paused || undefined });
+      await (paused ? machine.pause() : machine.resume());
+    });
+  }
+
+  snapshot(options: SnapshotOptions): Promise<Snapshot> {
+    return this.#inTurn(async (assembly) => {
+      const { takeSnapshot } = await import("./snapshot.ts");
+      const subject = { ...assembly, id: this.id, policy: this.#policy, paused: this.paused };
+      const snapshot = await takeSnapshot({ ...subject, requireLive: () => this.#live() }, options);
+      const { id: target, memory, expires } = snapshot;
+      this.log.note({ type: "snapshot", parent: 1, target, memory, expires });
+      return snapshot;
+    });
+  }
+
+  /** What a fork starts with: the same image, though its tag may have moved, and host ports of its own. */
+  forFork(): { policy: Policy; command?: string[] } {
+    const publish = this.#policy.publish.map((port) => ({ ...port, host: 0 }));
+    return { policy: { ...this.#policy, image: this.#live().image, publish }, command: this.#command };
   }
 
   #onLimit(limit: Limit): void {

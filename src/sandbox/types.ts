@@ -7,12 +7,27 @@ import type { Change } from "../state/workspace/index.ts";
 export interface SandboxOptions {
   /** An ended run whose unapplied work this one takes over: its id, a prefix of that, or `last`. */
   continue?: string;
+  /** A snapshot to start from, or its id. It must be of this policy's tenant and workspace. */
+  from?: string | { id: string };
+  /** With `from`: takes its files, and leaves its memory and processes. */
+  filesOnly?: boolean;
   /** What will be run. A program that lies outside the system's directories is made visible. */
   command?: string[];
   /** A person is at it, so there is no timeout unless the policy sets one. */
   interactive?: boolean;
   /** Hears of slow steps of the start, such as pulling an image. */
   onProgress?(text: string): void;
+  /** @internal Sees what the sandbox wrote outside the workspace, once nothing runs any more. */
+  beforeCleanUp?(scratch: string): Promise<void>;
+}
+
+export interface SnapshotOptions {
+  /** How long it is kept: a duration such as `"7d"`, or milliseconds. By default, a day. */
+  expires?: string | number;
+  /** Leaves out memory and processes, on a tier that could save them. */
+  filesOnly?: boolean;
+  /** @internal It serves one fork, and need not outlast a power cut. */
+  transient?: boolean;
 }
 
 export interface SpawnOptions {

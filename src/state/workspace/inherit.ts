@@ -100,7 +100,7 @@ export async function inherit(directory: string, state: State, from: string): Pr
     const old = await Review.of(from);
     const deltas = unapplied(old);
     check(old, state, deltas);
-    // Every sandbox that root starts has the same id on the host.
+    // The tree gives these another owner if the tenant differs.
     await carry(old, directory, state, deltas, statSync(upperOf(from, 0)).uid);
     // Refs are compared with the packed ones of the time when the first run began.
     for (const { directory: git, refs } of old.gits) {

@@ -76,6 +76,15 @@ export class Review implements Session {
   /** Records the ended sandbox's side, and the host's side of the same paths, since the host moves on. */
   async freeze(): Promise<void> {
     if (this.state.ended) return;
+    writeState(this.directory, await this.asEnded());
+    rmSync(join(this.directory, "early"), { force: true });
+    this.sweep();
+    const layers = readdirSync(this.directory).filter((name) => /^(mask|work)-/.test(name));
+    await Promise.all(layers.map((name) => removeTree(join(this.directory, name))));
+  }
+
+  /** The state as it would be if the sandbox ended now. It is not written. */
+  async asEnded(): Promise<State> {
     const ended: Record<string, Version> = {};
     let [bytes, deletions] = [KEPT_BYTES, KEPT_DELETIONS];
     const ignored = new Set(this.items.filter((item) => item.ignoredAt).map((item) => item.path));
@@ -87,11 +96,7 @@ export class Review implements Session {
       bytes -= size;
       await this.baseline.pin(path, base, true);
     }
-    writeState(this.directory, Object.assign(this.state, { ended }));
-    rmSync(join(this.directory, "early"), { force: true });
-    this.sweep();
-    const layers = readdirSync(this.directory).filter((name) => /^(mask|work)-/.test(name));
-    await Promise.all(layers.map((name) => removeTree(join(this.directory, name))));
+    return Object.assign(this.state, { ended });
   }
 
   /** Deletes the kept copies that the state no longer names. */

@@ -7,6 +7,7 @@ import { removeTree, withLock } from "./helper.ts";
 import { realOf } from "./places.ts";
 import { journalOf, settleJournal } from "./recovery.ts";
 import type { Review } from "./review.ts";
+import type { Pack } from "./saved.ts";
 import { admitWorkspace, type Start, start } from "./start.ts";
 import { hasState, readState, type State, upperOf, writeState } from "./state.ts";
 import type {
@@ -116,6 +117,17 @@ export class Workspace {
       return outcome;
     });
     return result ?? { applied: [], merged: [], kept: [], beside: [], leftOut: [], flagged: [] };
+  }
+
+  /** Hands `pack` the unapplied work and its bases. The sandbox must be stopped. */
+  async save(pack: Pack): Promise<void> {
+    const { save } = await import("./saved.ts");
+    await this.#review((review) => save(review, pack));
+  }
+
+  /** Makes what `save` gave, unpacked into `directory`, fit to be another workspace's `from`. */
+  static async adopt(directory: string): Promise<void> {
+    (await import("./saved.ts")).adopt(realOf(directory));
   }
 
   /** Deletes the unapplied work. The sandbox must have ended. */

@@ -1,0 +1,13 @@
+import { policyForFork, snapshotRemote } from "../sandbox/remote.ts";
+import { findRun } from "../sandbox/runs.ts";
+import { FOR_ONE_FORK, Sandbox, START } from "../sandbox/sandbox.ts";
+import { type Reporting, supervise } from "./run.ts";
+
+export async function fork(reference: string, words: string[], flags: Reporting & { filesOnly?: boolean }) {
+  const run = findRun(reference);
+  const policy = await policyForFork(run);
+  return supervise(words, flags, async (options) => {
+    const from = await snapshotRemote(run, { filesOnly: flags.filesOnly, ...FOR_ONE_FORK });
+    return Sandbox[START](policy, { ...options, from }).finally(() => Sandbox.removeSnapshot(from));
+  });
+}

@@ -1,0 +1,14 @@
+import { pauseRemote } from "../sandbox/remote.ts";
+import { findRun } from "../sandbox/runs.ts";
+import { printLines, toJson } from "./output.ts";
+
+function command(action: "pause" | "resume", done: string) {
+  return async (reference: string, { json }: { json?: boolean }): Promise<void> => {
+    const run = findRun(reference);
+    await pauseRemote(run, action);
+    await printLines([json ? toJson({ id: run.id, paused: action === "pause" }) : `${done} ${run.id}.`]);
+  };
+}
+
+export const pause = command("pause", "Paused");
+export const resume = command("resume", "Resumed");

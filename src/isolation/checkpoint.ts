@@ -1,0 +1,65 @@
+/** Saves a gVisor sandbox. native/snapshot/runsc.c is the other half, beside runsc. */
+import { chmodSync, lstatSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { answerOf, holdGuest, unsavable } from "./answer.ts";
+import type { Launched } from "./launch.ts";
+
+/** native/snapshot/snapshot.h has the same numbers. */
+const [SAVED, NO_ROOM] = [0, 1];
+const DEADLINE_MS = 300_000;
+const RESETS_DEADLINE_MS = 5000;
+
+async function resetConnections(machine: Launched): Promise<void> {
+  const deadline = Date.now() + RESETS_DEADLINE_MS;
+  for (let open = await holdGuest(machine); open.length > 0; open = await holdGuest(machine)) {
+    for (const connection of open) {
+      const port = Number.parseInt(connection.slice(8, 12), 16);
+      if (Date.now() > deadline) throw unsavable(`a process still holds a connection to port ${port}`);
+      await machine.order("reset", connection);
+    }
+  }
+}
+
+/** The engine is not trusted with more than plain files, and they are looked at once they are out of its reach. */
+function collect(outbox: string, directory: string): void {
+  mkdirSync(directory);
+  chmodSync(directory, 0o755);
+  for (const name of readdirSync(outbox)) {
+    renameSync(join(outbox, name), join(directory, name));
+    if (!lstatSync(join(directory, name)).isFile()) throw new Error("runsc wrote something that is not a file");
+  }
+}
+
+async function save(machine: Launched, outbox: string, whileStopped?: () => Promise<void>): Promise<void> {
+  const outcome = await answerOf(machine, machine.order("save"), DEADLINE_MS).catch((error) => {
+    machine.stop();
+    throw error;
+  });
+  if (outcome === NO_ROOM) throw Object.assign(new Error(`no space for its memory in ${outbox}`), { code: "ENOSPC" });
+  if (outcome !== SAVED) {
+    await holdGuest(machine);
+    throw new Error("runsc could not write a checkpoint");
+  }
+  try {
+    await whileStopped?.();
+  } finally {
+    await machine.order("goOn");
+    await answerOf(machine, machine.channel.hold(), DEADLINE_MS);
+  }
+}
+
+/** The guest is held already. `outbox` is where the engine writes. */
+export async function checkpoint(
+  machine: Launched,
+  outbox: string,
+  directory: string,
+  whileStopped?: () => Promise<void>,
+): Promise<void> {
+  try {
+    await resetConnections(machine);
+    await save(machine, outbox, whileStopped);
+    collect(outbox, directory);
+  } finally {
+    for (const name of readdirSync(outbox)) rmSync(join(outbox, name), { force: true, recursive: true });
+  }
+}
