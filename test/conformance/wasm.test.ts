@@ -128,9 +128,9 @@ describe.each(Object.keys(PROBES))("in %s", (runtime) => {
   });
 
   test("G7, G8: the memory limit ends the sandbox, and is logged", async () => {
-    const box = await startFor(inside, { limits: { memory: "400MiB" } });
+    const box = await startFor(inside, { limits: { memory: "512MiB" } });
     expect((await box.exec([...inside, "fill", "20"])).exitCode, "the control").toBe(0);
-    expect((await box.exec([...inside, "fill", "800"])).exitCode).toBe(137);
+    expect((await box.exec([...inside, "fill", "1000"])).exitCode).toBe(137);
     expect(await box.ended).toMatchObject({ ending: "memory" });
     expect(box.events()).toContainEqual(expect.objectContaining({ type: "limit", target: "memory" }));
   });

@@ -1,11 +1,11 @@
 /** Turns a command into the start of a host program, or refuses it. */
 import { constants } from "node:os";
 import { printable } from "../../text.ts";
-import type { MachineEvents } from "../backend.ts";
+import type { MachineEvents, MachineSpec } from "../backend.ts";
 import type { Channel, SpawnRequest } from "../channel.ts";
 import { Frame, numbers } from "../frames.ts";
 import { GUEST_HELPER } from "../tree.ts";
-import { HOST_DIRECTORY, PREOPENS, type Runtime, runtimeOf, SERVE, WORKLOAD_PREFIX } from "./layout.ts";
+import { HOST_DIRECTORY, KEEP_PYTHON, PREOPENS, type Runtime, runtimeOf, SERVE, WORKLOAD_PREFIX } from "./layout.ts";
 import { WarmHosts } from "./warm.ts";
 
 export type Prepare = Channel["prepare"];
@@ -20,6 +20,7 @@ interface Setting {
   node: string;
   preopens: string[];
   noPython: Refusal | undefined;
+  limits: MachineSpec["limits"];
   on: Pick<MachineEvents, "violation">;
 }
 
@@ -31,6 +32,9 @@ const NODE_FLAGS = [
   // QuickJS's extensions need it, and later releases have it without a flag.
   ...(process.versions.node.startsWith("20.") ? ["--experimental-wasm-extended-const"] : []),
 ];
+const ROOMY = 512 * 1024 ** 2;
+/** Optimising an interpreter takes V8 tens of MiB, which a small limit had better leave to the program. */
+const THRIFTY_FLAGS = ["--liftoff-only", "--max-semi-space-size=1"];
 /** node:wasi allocates during V8's fast calls, which crashes a module whose memory has grown. */
 const WASI_FLAGS = ["--no-turbo-fast-api-calls"];
 /** The helper's other commands would start Linux programs. */
@@ -64,25 +68,42 @@ function heedSignals(start: Start): Start {
   };
 }
 
-export function routeCommands(prepare: Prepare, { node, preopens, noPython, on }: Setting): Prepare {
-  const host = (runtime: Runtime) => [
-    node,
+function hostCommand(runtime: Runtime, { node, limits }: Setting): string[] {
+  const flags = [
     ...NODE_FLAGS,
     ...(runtime === "wasi" ? WASI_FLAGS : []),
-    // Without it, Node looks for --env-file among the program's arguments too.
-    "--",
-    `${HOST_DIRECTORY}/${runtime}.cjs`,
+    ...(limits.memory < ROOMY ? THRIFTY_FLAGS : []),
   ];
-  const trust = ({ env: { NODE_EXTRA_CA_CERTS = "" } }: SpawnRequest) => ({ NODE_EXTRA_CA_CERTS });
-  const warm = new WarmHosts(on.violation, (request) =>
-    prepare({ argv: host("js"), cwd: "/", env: { ...trust(request), [SERVE]: "1" } }),
-  );
+  // Without the dashes, Node looks for --env-file among the program's arguments too.
+  return [node, ...flags, "--", `${HOST_DIRECTORY}/${runtime}.cjs`];
+}
+
+function hostEnvironment(
+  runtime: Runtime,
+  { env }: SpawnRequest,
+  { preopens, limits }: Setting,
+): Record<string, string> {
+  if (runtime === "wasi") return { [PREOPENS]: JSON.stringify(preopens) };
+  return {
+    NODE_EXTRA_CA_CERTS: env.NODE_EXTRA_CA_CERTS ?? "",
+    // Threads count against the sandbox's limit of processes.
+    UV_THREADPOOL_SIZE: "1",
+    // The disk limit bounds every file, even one in memory.
+    [KEEP_PYTHON]: Math.min(limits.memory, limits.disk) >= ROOMY ? "1" : "",
+  };
+}
+
+export function routeCommands(prepare: Prepare, setting: Setting): Prepare {
+  const { noPython, on } = setting;
+  const warm = new WarmHosts(on.violation, (request) => {
+    const env = { ...hostEnvironment("js", request, setting), [SERVE]: "1" };
+    return prepare({ argv: hostCommand("js", setting), cwd: "/", env });
+  });
 
   function alone(runtime: Runtime, request: SpawnRequest): Start {
-    const own = runtime === "wasi" ? { [PREOPENS]: JSON.stringify(preopens) } : trust(request);
     const workload = Object.entries(request.env).map(([name, value]) => [WORKLOAD_PREFIX + name, value]);
-    const env = { ...own, ...Object.fromEntries(workload) };
-    return prepare({ ...request, argv: [...host(runtime), ...request.argv], env });
+    const env = { ...hostEnvironment(runtime, request, setting), ...Object.fromEntries(workload) };
+    return prepare({ ...request, argv: [...hostCommand(runtime, setting), ...request.argv], env });
   }
 
   return (request) => {

@@ -11,6 +11,8 @@ export const WORKLOAD_PREFIX = "WORKLOAD_";
 export const PREOPENS = "PREOPENS";
 /** Set for a `js` host that takes one evaluation after another, as frames on its standard streams. */
 export const SERVE = "SERVE";
+/** Set where the limits leave room to keep a started Python, of some 30 MiB. */
+export const KEEP_PYTHON = "KEEP_PYTHON";
 
 export type Runtime = "js" | "python" | "wasi";
 

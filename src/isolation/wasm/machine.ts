@@ -78,6 +78,12 @@ export async function startMachine(spec: MachineSpec): Promise<Machine> {
   const { channel } = machine;
   const preopens = [...writable, ...spec.mounts.map(({ target }) => target), "/tmp"];
   // In place, so that no holder of the channel can start a Linux program.
-  channel.prepare = routeCommands(channel.prepare.bind(channel), { node, preopens, noPython, on: spec.on });
+  channel.prepare = routeCommands(channel.prepare.bind(channel), {
+    node,
+    preopens,
+    noPython,
+    limits: spec.limits,
+    on: spec.on,
+  });
   return { ...machine, checkpoint: undefined, checks: { [`Wasm host confined by ${backend.tier}`]: true } };
 }

@@ -148,3 +148,8 @@ test("fetch sends and streams bodies, and can be aborted", async () => {
     console.log(size, await fetch("${api.url}/never", controller).catch((error) => error.name));`);
   expect(stdout).toBe("true application/x-www-form-urlencoded;charset=UTF-8 a=b+c [ 1 ]\n300000 AbortError\n");
 });
+
+test("it runs under small limits", async () => {
+  const small = await sandbox("wasm", { egress: api.egress, limits: { memory: "64MiB", pids: 8, disk: "1MiB" } });
+  expect((await small.exec(["js", "-e", `console.log((await fetch("${api.url}")).status)`])).stdout).toBe("200\n");
+});

@@ -3,7 +3,7 @@ import { existsSync, readdirSync, readFileSync, readSync, renameSync, statSync, 
 import { isatty } from "node:tty";
 import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from "node:worker_threads";
 import type { PyodideAPI } from "pyodide";
-import { HOST_DIRECTORY, MODULES } from "../layout.ts";
+import { HOST_DIRECTORY, KEEP_PYTHON, MODULES } from "../layout.ts";
 import { type Job, runAlone } from "./job.ts";
 
 /** Pyodide has its own of these, with the standard library in /lib. */
@@ -70,7 +70,8 @@ async function startPython(job: Job): Promise<PyodideAPI> {
   const line = (stream: 1 | 2) => (text: string) => job.write(stream, Buffer.from(`${text}\n`));
   const streams = { stdin: () => null, stdout: line(1), stderr: line(2) };
   const settings = Object.entries(job.env).filter(([name]) => READ_AT_START.test(name));
-  if (settings.length > 0) return loadPyodide({ ...streams, env: Object.fromEntries(settings) });
+  if (settings.length > 0 || !process.env[KEEP_PYTHON])
+    return loadPyodide({ ...streams, env: Object.fromEntries(settings) });
   if (existsSync(STARTED)) return loadPyodide({ ...streams, _loadSnapshot: readFileSync(STARTED) });
   const pyodide = await loadPyodide({ ...streams, _makeSnapshot: true });
   writeFileSync(`${STARTED}.${process.pid}`, pyodide.makeMemorySnapshot());
