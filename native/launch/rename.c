@@ -20,6 +20,7 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -27,6 +28,7 @@
 enum { NOT_OURS = -1, DEEPEST = 256 };
 static const uint64_t needed = 1 << CAP_SYS_PTRACE | 1 << CAP_SYS_CHROOT | 1 << CAP_DAC_OVERRIDE | 1 << CAP_FOWNER;
 static int proc;
+static struct stat root_status;
 
 struct place {
   int directory;
@@ -108,12 +110,14 @@ static bool is_directory(const struct place *place) {
   return fstatat(place->directory, place->name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode);
 }
 
+/* An image's root is left out: gVisor caches it and would not see a rebuilt directory, and images expect EXDEV. */
 static bool share_an_overlay(const struct place *from, const struct place *to) {
   struct statfs system;
   struct statx one, other;
   return fstatfs(from->directory, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC &&
          statx(from->directory, "", AT_EMPTY_PATH, STATX_MNT_ID, &one) == 0 &&
-         statx(to->directory, "", AT_EMPTY_PATH, STATX_MNT_ID, &other) == 0 && one.stx_mnt_id == other.stx_mnt_id;
+         statx(to->directory, "", AT_EMPTY_PATH, STATX_MNT_ID, &other) == 0 && one.stx_mnt_id == other.stx_mnt_id &&
+         makedev(one.stx_dev_major, one.stx_dev_minor) != root_status.st_dev;
 }
 
 static int try_rename(const struct place *from, const struct place *to, unsigned flags, bool privileged) {
@@ -145,6 +149,7 @@ static int serve(const struct seccomp_notif *call, bool privileged) {
 
 void serve_renames(int listener, bool privileged_caller) {
   proc = MUST(open("/proc", O_PATH), "open /proc");
+  MUST(stat("/rootfs", &root_status), "examine the root");
   set_capabilities(needed, needed);
   for (;;) {
     struct seccomp_notif call = {0};
