@@ -2,42 +2,46 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { build } from "esbuild";
-import { ROOT } from "../scripts/lib/process.mjs";
+import { ROOT, SetupError } from "../scripts/lib/process.mjs";
 import { compare } from "./parts.mjs";
 
-/** `LINK_WAKE` of native/vm/vm.h, with a time and entropy of zeros. The guest's init answers it. */
-const WAKE = Buffer.concat([new Uint8Array(Uint32Array.of(9, 80).buffer), Buffer.alloc(80)]);
+/** `LINK_WAKE` of native/vm/vm.h, with the time and no entropy. The guest's init answers it. */
+const WAKE = Buffer.concat([new Uint8Array(Uint32Array.of(9, 80, Date.now() / 1000).buffer), Buffer.alloc(76)]);
 
-async function loadDriver() {
-  const entryPoints = [join(ROOT, "src/isolation/microvm/qemu.ts")];
-  const { outputFiles } = await build({ entryPoints, bundle: true, platform: "node", format: "esm", write: false });
-  return (await import(`data:text/javascript,${encodeURIComponent(outputFiles[0].text)}`)).qemu;
+async function loadDriver(outfile) {
+  const contents = 'export * from "./qemu.ts"; export * from "./sockets.ts";';
+  const stdin = { contents, resolveDir: join(ROOT, "src/isolation/microvm") };
+  await build({ stdin, bundle: true, platform: "node", format: "esm", outfile });
+  return import(outfile);
 }
 
 /** With no namespace, file or program: only until the guest's init answers. */
-async function bareRestore(driver, snapshot, kvm, directory) {
+async function bareRestore({ qemu, Sockets }, snapshot, kvm, directory) {
   const { shape } = JSON.parse(readFileSync(join(snapshot, "machine.json"), "utf8"));
-  const link = createServer().listen(join(directory, "link_1024"));
-  const args = driver
+  const sockets = new Sockets(mkdtempSync(join(directory, "bare-")));
+  const places = { "/vm": sockets.directory, "/guest": snapshot, "/proc/self/fd/1": "/dev/null" };
+  const args = qemu
     .arguments({ kvm }, shape)
-    .map((word) => word.replace(/^unix:.*incoming$/, "fd:0"))
-    .map((word) => word.replace("/vm", directory).replace("/guest", snapshot).replace("/proc/self/fd/1", "/dev/null"));
-  args.splice(args.indexOf("-qmp"), 2);
+    .map((word) => word.replace(new RegExp(Object.keys(places).join("|")), (inside) => places[inside]));
+  const connected = Promise.all([sockets.accept("link_1024"), qemu.connect(sockets)]);
   const began = performance.now();
-  const child = spawn("qemu-system-x86_64", args, { stdio: ["pipe", "ignore", "inherit"] });
-  child.stdin.end(readFileSync(join(snapshot, "state")));
-  const [socket] = await once(link, "connection");
-  socket.on("error", () => {}).write(WAKE);
-  await once(socket, "data", { signal: AbortSignal.timeout(30_000) }).finally(() => child.kill("SIGKILL"));
-  const taken = performance.now() - began;
-  await once(child, "close");
-  socket.destroy();
-  await once(link.close(), "close");
-  return taken;
+  const child = spawn("qemu-system-x86_64", args, { stdio: ["ignore", "ignore", "inherit"] });
+  const closed = once(child, "close");
+  try {
+    const [link, monitor] = await connected;
+    await monitor.restore(snapshot);
+    link.write(WAKE);
+    const [answer] = await Promise.race([once(link, "data"), once(link, "close")]);
+    if (!answer) throw new SetupError("the guest ended without an answer");
+    return performance.now() - began;
+  } finally {
+    child.kill("SIGKILL");
+    await closed;
+    sockets.close();
+  }
 }
 
 export async function microvm() {
@@ -67,7 +71,7 @@ export async function microvm() {
   try {
     // The download and the probe of KVM happen once, and are not part of a boot.
     await firstOutput();
-    const driver = await loadDriver();
+    const driver = await loadDriver(join(directory, "driver.mjs"));
     const timed = (routes, rounds) => compare(routes, rounds, "ms", (measure) => measure());
     const [booted] = await timed({ "with a cold boot": cold }, 3);
     const [restored, bare] = await timed(

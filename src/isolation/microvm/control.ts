@@ -30,7 +30,7 @@ export class Control {
       if (line === "guest memory") on.limit("memory");
       if (line === "guest pids") on.limit("pids");
       // The helper ends when this socket does.
-      if (line === "guest ended") socket.destroy();
+      if (line === "guest ended" || line === "guest memory") socket.destroy();
       this.#heard.add(line);
       this.#onLine();
     });

@@ -1,7 +1,7 @@
 /** The helper's steps for a VM. native/vm/host.c carries out those whose verb starts with "vm". */
 import { execFileSync } from "node:child_process";
-import { existsSync, lstatSync, readlinkSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { existsSync, lstatSync, readlinkSync, realpathSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { isWithin } from "../../paths.ts";
 import { findProgram } from "../../programs.ts";
 import type { MachineSpec } from "../backend.ts";
@@ -22,21 +22,30 @@ function kvmNode(scratch: string): string {
   return node;
 }
 
+function runtimeOf({ driver, program }: Vmm): string[] {
+  // Firecracker is one static file, wherever it lies.
+  const own = driver.name === "qemu" && basename(dirname(program)) === "bin" ? [dirname(dirname(program))] : [];
+  const directories = ["/", "/usr", ...own].flatMap((prefix) => RUNTIME.map((path) => join(prefix, path)));
+  return [...new Set([...directories, "/etc/ld.so.cache", program])].filter((path) => existsSync(path));
+}
+
+const show = (path: string): Step =>
+  lstatSync(path).isSymbolicLink() ? ["link", path, readlinkSync(path)] : ["bind", path, path, "ro"];
+const mask = (path: string): Step =>
+  lstatSync(path).isDirectory() ? ["mount", path, "tmpfs", "size=4k"] : ["bind", path, "/dev/null", "ro"];
+
 /** What the VMM needs of the host, which is all that it sees. */
-export function vmmSteps({ program, kvm }: Vmm, scratch: string): Step[] {
-  const prefixes = ["/", "/usr", dirname(dirname(program))];
-  const paths = new Set([
-    ...prefixes.flatMap((prefix) => RUNTIME.map((path) => join(prefix, path))),
-    "/etc/ld.so.cache",
-  ]);
+export function vmmSteps(vmm: Vmm, { scratch, hidden }: MachineSpec): Step[] {
+  const shown = runtimeOf(vmm);
+  const secret = hidden
+    .filter((path) => existsSync(path))
+    .map((path) => realpathSync(path))
+    .filter((path) => shown.some((directory) => isWithin(path, directory)));
   return [
-    ...[...paths.add(program)]
-      .filter((path) => existsSync(path))
-      .map((path) =>
-        lstatSync(path).isSymbolicLink() ? ["link", path, readlinkSync(path)] : ["bind", path, path, "ro"],
-      ),
+    ...shown.map(show),
+    ...secret.map(mask),
     ...deviceSteps("/dev"),
-    ...(kvm ? [["bind", "/dev/kvm", kvmNode(scratch), "device"]] : []),
+    ...(vmm.kvm ? [["bind", "/dev/kvm", kvmNode(scratch), "device"]] : []),
     ...[ROOTFS, "/written"].map((path) => ["vm-cover", path]),
   ];
 }

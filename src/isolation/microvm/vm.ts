@@ -93,7 +93,7 @@ export async function startVm(
       pids: () => "cgroup",
       steps: (made) => [
         ...singleId(spec.policy),
-        ...plan.tree([...vmmSteps(vmm, spec.scratch), ...engineSteps(plan, sockets)], made),
+        ...plan.tree([...vmmSteps(vmm, spec), ...engineSteps(plan, sockets)], made),
       ],
     },
   );

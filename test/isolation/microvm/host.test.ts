@@ -1,7 +1,7 @@
 /** The host end, from the VMM's place and from the guest's. No VM runs here: the test itself is the guest. */
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
+import { copyFileSync, existsSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { connect } from "node:net";
 import { constants, homedir } from "node:os";
 import { join } from "node:path";
@@ -28,6 +28,14 @@ test("a probe in the VMM's place finds no secret, home, workspace, route or capa
   expect(outside, "the control").toContain("found: secret home workspace supervisor environment");
   const inside = startWith(specFor({ lower }), ["/bin/dash", "-c", probe("/rootfs/work")]);
   await expect(inside).rejects.toThrow("found:; powerless: yes.");
+});
+
+test("a secret among the VMM's own libraries is masked", async () => {
+  const prefix = directory({ "bin/.keep": "", "lib/open": "x", "lib/key": "x", "lib/state/key": "x" });
+  copyFileSync("/bin/dash", join(prefix, "bin/vmm"));
+  const spec = specFor({ hidden: ["lib/key", "lib/state"].map((path) => join(prefix, path)) });
+  const probe = `cd ${prefix}/lib; for path in open key state/key; do [ -s $path ] && found="$found $path"; done; echo "found:$found."`;
+  await expect(startWith(spec, [join(prefix, "bin/vmm"), "-c", probe])).rejects.toThrow("found: open.");
 });
 
 test("a guest that never answers is given up at the deadline, with what its console said", async () => {
