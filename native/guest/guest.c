@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 static struct process *processes;
-static bool on_gvisor, held;
+static bool on_gvisor, on_old_gvisor, held;
 static struct {
   struct frame header;
   char payload[LARGEST_CHUNK];
@@ -58,7 +58,8 @@ static void hold(void) {
   char *obstacle = NULL;
   if (on_gvisor) {
     halt_processes(LONGEST_HALT_MS);
-    obstacle = find_obstacle();
+    if (on_old_gvisor) obstacle = park_servers();
+    if (!obstacle) obstacle = find_obstacle();
   }
   held = true;
   send_frame(HOLD, 0, obstacle ?: "", obstacle ? strlen(obstacle) : 0);
@@ -71,6 +72,7 @@ static void release(bool is_reset) {
     process->outputs[0].credit = process->outputs[1].credit = WINDOW;
   }
   held = false;
+  forget_servers();
   continue_processes();
   send_frame(READY, 0, "", 0);
 }
@@ -185,7 +187,7 @@ static void limit(int resource, const char *text) {
   if (value && value < current.rlim_max) MUST(setrlimit(resource, &(struct rlimit){value, value}), "set a limit");
 }
 
-/* guest TASKS FILE_SIZE [gvisor], where 0 is no limit */
+/* guest TASKS FILE_SIZE [gvisor|old-gvisor], where 0 is no limit */
 int guest_main(int argc, char **argv) {
   errno = EINVAL;
   if (argc < 3) die("start the guest");
@@ -194,6 +196,7 @@ int guest_main(int argc, char **argv) {
   limit(RLIMIT_NPROC, argv[1]);
   limit(RLIMIT_FSIZE, argv[2]);
   on_gvisor = argc > 3;
+  on_old_gvisor = on_gvisor && !strcmp(argv[3], "old-gvisor");
   unsigned long watched_limit = argc > 3 ? strtoul(argv[1], NULL, 10) : 0;
   sigset_t blocked;
   sigfillset(&blocked);

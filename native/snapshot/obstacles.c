@@ -65,7 +65,7 @@ char *find_obstacle(void) {
   char path[PATH_MAX], *obstacle = NULL;
   pid_t *pids = list_processes();
   for (pid_t *pid = pids; *pid && !obstacle; pid++)
-    if (holds_lost_file(*pid, path)) obstacle = format("process %d still uses %s", *pid, path);
+    if (holds_lost_file(*pid, path)) obstacle = format("process %d still uses a deleted file, %s", *pid, path);
   free(pids);
   if (obstacle) return obstacle;
   size_t size;

@@ -34,10 +34,10 @@ static void *relay(void *ends) {
   return NULL;
 }
 
-/* The channel is a pair of sockets, which gVisor would shut down as its sandbox ends. So it is given pipes. */
+/* Our streams are sockets, which gVisor would shut down as its sandbox ends. So it is given pipes. */
 static pthread_t relay_stream(int stream) {
   int pipe_ends[2], *ends = allocate(2 * sizeof *ends);
-  bool is_output = stream == STDOUT_FILENO;
+  bool is_output = stream != STDIN_FILENO;
   pthread_t thread;
   MUST(pipe2(pipe_ends, O_CLOEXEC), "make a pipe");
   ends[is_output] = MUST(fcntl(stream, F_DUPFD_CLOEXEC, 0), "keep the channel");
@@ -94,7 +94,7 @@ int runsc_main(int argc, char **argv) {
   sigaddset(&awaited, SIGUSR2);
   sigprocmask(SIG_BLOCK, &awaited, NULL);
   relay_stream(STDIN_FILENO);
-  pthread_t output = relay_stream(STDOUT_FILENO);
+  pthread_t output = relay_stream(STDOUT_FILENO), errors = relay_stream(STDERR_FILENO);
   pid_t sandbox = *argv[1] ? start("restore", argv[1]) : start("run", NULL);
   int status;
   while (!sandbox || waitpid(sandbox, &status, WNOHANG) <= 0) {
@@ -110,6 +110,9 @@ int runsc_main(int argc, char **argv) {
   }
   /* The last output still goes out, but a process that runsc left behind is not waited for. */
   close(STDOUT_FILENO);
-  pthread_timedjoin_np(output, NULL, &(struct timespec){time(NULL) + 2, 0});
+  close(STDERR_FILENO);
+  struct timespec deadline = {time(NULL) + 2, 0};
+  pthread_timedjoin_np(output, NULL, &deadline);
+  pthread_timedjoin_np(errors, NULL, &deadline);
   return exit_code(status);
 }

@@ -29,6 +29,10 @@ int runsc_main(int argc, char **argv);
 /* obstacles.c: why gVisor could not save the processes as they are, or else their connections, each in hexadecimal. */
 char *find_obstacle(void);
 
+/* servers.c, for older gVisor releases: gives an obstacle, or NULL. They go on with `continue_processes`. */
+char *park_servers(void);
+void forget_servers(void);
+
 /* connections.c: a connection is its outside address, its outside port and its inside port. */
 void reset_connection(uint64_t connection);
 

@@ -16,7 +16,7 @@ const HOST_TASKS = { each: 4, fixed: 256 };
 const PRELOAD = "/.cofferdam/gvisor-preload.so";
 const OPEN_FILES = 65_536;
 
-function bundle({ limits, overlays, mounts, home, image }: MachineSpec): string {
+function bundle({ limits, overlays, mounts, home, image }: MachineSpec, isOld: boolean): string {
   // gVisor caches the root as its own, but looks again at these, which the host may change during a run.
   const shared = [
     ...overlays.map(({ path }) => path),
@@ -36,7 +36,7 @@ function bundle({ limits, overlays, mounts, home, image }: MachineSpec): string 
         "guest",
         `${limits.pids + 1}`,
         `${limits.disk}`,
-        "gvisor",
+        isOld ? "old-gvisor" : "gvisor",
       ],
       env: ["HOME=/"],
       cwd: "/",
@@ -70,7 +70,6 @@ function engineSteps(spec: MachineSpec, runsc: string, outbox: string): Step[] {
     ...SYSTEM_DIRECTORIES.map((path) => ["link", path, hostRoot(spec) + path]),
     ...deviceSteps("/dev"),
     ...["/run", "/tmp"].map((path) => ["mount", path, "tmpfs", "mode=1777,size=16m"]),
-    ["file", "/bundle/config.json", bundle(spec), "644"],
     // runsc takes a namespace that shows this directory for the host's own, and refuses to use it.
     ["cover", "/proc/sys/net/core"],
   ];
@@ -101,12 +100,13 @@ export const gvisor: Backend = {
     const outbox = join(spec.scratch, "checkpoint");
     mkdirSync(outbox);
     chmodSync(outbox, 0o777);
+    const configuration = ["file", "/bundle/config.json", bundle(spec, needsPreload(help)), "644"];
     const engine: Engine = {
       tasks: Math.min(spec.limits.pids * HOST_TASKS.each + HOST_TASKS.fixed, 4_000_000),
       pids: () => "gvisor",
       steps: () => [
         ...ids,
-        ...planTree({ ...spec, files }, engineSteps(spec, runsc, outbox)),
+        ...planTree({ ...spec, files }, [...engineSteps(spec, runsc, outbox), configuration]),
         ...renames,
         ["hasten-runsc"],
         ...(flags.includes("--platform=ptrace") ? [["traced-stubs"]] : []),

@@ -99,6 +99,7 @@ export class Layers {
       protect: [policy.source ?? [], hostFilesOf(policy)].flat(),
       directory: workspaceOf(this.#directory),
       from: (await restoration?.unpack(scratch)) ?? from,
+      exactly: restoration?.memory,
       enclosingRepository: policy.workspace.path === process.cwd(),
     });
     this.#workspace = workspace;

@@ -8,10 +8,14 @@ import { promisify } from "node:util";
 import { inflateRawSync } from "node:zlib";
 import { afterEach, describe, expect, test } from "vitest";
 import { startUpstream } from "../support/upstream.ts";
-import { CLI, directory, Sandbox, STATE, sandbox, TIERS } from "./harness.ts";
+import { CLI, sandbox as create, directory, Sandbox, STATE, TIERS } from "./harness.ts";
 
 const SECRET = "made-up-secret-7be20c94f1d3";
 const FILE_SECRET = "made-up-file-secret-5a90e1";
+/** A VM's snapshot grows with its memory. */
+const sandbox = (tier, { limits = {}, ...policy } = {}, options = {}) =>
+  create(tier, { ...policy, limits: { ...(tier === "microvm" && { memory: "200MiB" }), ...limits } }, options);
+
 const forks = [];
 afterEach(() => Promise.all(forks.splice(0).map((box) => box.close())));
 
@@ -255,11 +259,23 @@ describe.each(TIERS)("%s", (tier) => {
     await api.close();
   });
 
+  test.runIf(hasMemory)("a server that waits with epoll goes on serving, and a git lock is still held", async () => {
+    const box = await sandbox(tier);
+    const script = `let n = 0; fs.openSync(".git/index.lock", "wx");
+      http.createServer((_, answer) => answer.end(String(++n))).listen(8080, () => console.log())`;
+    await box.sh("git init -q");
+    await lineFrom(box.spawn(["node", "-e", script]).stdout);
+    const get = (each) => out(each, "curl -s localhost:8080; ls .git/*.lock");
+    expect(await get(box)).toBe("1.git/index.lock");
+    const fork = await forkOf(box);
+    expect([await get(fork), await get(box)]).toEqual(["2.git/index.lock", "2.git/index.lock"]);
+  });
+
   test.runIf(tier === "gvisor")("a file that gVisor cannot save is named, and the sandbox goes on", async () => {
     const box = await sandbox(tier);
     await serve(box);
     await ask(box, "os.unlink('log')");
-    await expect(box.snapshot()).rejects.toThrow(/still uses \S+log \(deleted\)\n.*--files-only/);
+    await expect(box.snapshot()).rejects.toThrow(/a deleted file, \S+log.*\n.*--files-only/);
     expect(await ask(box, "count")).toBe("2");
     expect((await box.snapshot({ filesOnly: true })).memory).toBe(false);
   });

@@ -23,7 +23,7 @@ function unapplied(old: Review): Delta[] {
   const skeleton = [...old.deltas.values()].filter(
     ({ path, next }) => next.type === "directory" && old.gits.some((git) => isWithin(path, git.directory)),
   );
-  return [...new Set([...inTree, ...inGit, ...skeleton])].filter(({ next }) => next.type !== "special").sort(byPath);
+  return [...new Set([...inTree, ...inGit, ...skeleton])].sort(byPath);
 }
 
 function check(old: Review, state: State, deltas: Delta[]): void {
@@ -93,12 +93,12 @@ async function carry(old: Review, directory: string, state: State, deltas: Delta
   if (whiteouts.length > 0) await helper("carry deletions over", ["whiteout"], toFields(whiteouts));
 }
 
-export async function inherit(directory: string, state: State, from: string): Promise<void> {
+export async function inherit(directory: string, state: State, from: string, exactly = false): Promise<void> {
   if (!hasState(from)) return;
   await withLock(from, async () => {
     await settleJournal(from);
     const old = await Review.of(from);
-    const deltas = unapplied(old);
+    const deltas = (exactly ? [...old.deltas.values()] : unapplied(old)).filter(({ next }) => next.type !== "special");
     check(old, state, deltas);
     // The tree gives these another owner if the tenant differs.
     await carry(old, directory, state, deltas, statSync(upperOf(from, 0)).uid);

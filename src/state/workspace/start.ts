@@ -94,7 +94,8 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
       applied: [],
       replaced: [],
     };
-    if (options.from) await (await import("./inherit.ts")).inherit(directory, state, realOf(options.from));
+    if (options.from)
+      await (await import("./inherit.ts")).inherit(directory, state, realOf(options.from), options.exactly);
     writeState(directory, state);
     return { state, roots: overlays, setup, notes: layout.notes, walk: walked };
   } catch (error) {

@@ -4,6 +4,8 @@ export interface WorkspaceOptions extends MountOptions {
   protect: string[];
   /** The `directory` of an ended run whose unapplied work this one takes over. */
   from?: string;
+  /** With `from`: that run's processes go on, and so need even git's locks and scratch files. */
+  exactly?: boolean;
   /** Whether to show the git directory of a repository above the workspace, and so its whole history. By default, yes. */
   enclosingRepository?: boolean;
 }
