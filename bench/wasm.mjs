@@ -31,6 +31,10 @@ async function measure(create, srt) {
   };
   const [command, inContainer, inGvisor] = await compare(warm, 21, "µs", (time) => time());
 
+  console.log("Time for `python` after a sandbox's first");
+  await evaluate(gvisor, PYTHON);
+  await compare({ "python, hosted in gVisor": gvisor }, 5, "ms", (box) => evaluate(box, PYTHON));
+
   console.log("From no sandbox to the end of its first evaluation");
   await compare({ "js, hosted in the container": JS, "python, hosted in gVisor": PYTHON }, 3, "ms", async (first) => {
     const began = performance.now();

@@ -35,7 +35,7 @@ const NODE_FLAGS = [
 const ROOMY = 512 * 1024 ** 2;
 /** Optimising an interpreter takes V8 tens of MiB, which a small limit had better leave to the program. */
 const THRIFTY_FLAGS = ["--liftoff-only", "--max-semi-space-size=1"];
-/** node:wasi allocates during V8's fast calls, which crashes a module whose memory has grown. */
+/** node:wasi can set off a collection during one of V8's fast calls, and that crashes the process. */
 const WASI_FLAGS = ["--no-turbo-fast-api-calls"];
 /** The helper's other commands would start Linux programs. */
 const HELPER_COMMANDS = ["file", "connect"];
