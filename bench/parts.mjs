@@ -6,7 +6,7 @@ import { SetupError } from "../scripts/lib/process.mjs";
 const GB = 1e9;
 const REQUESTS = 2000;
 
-function row(name, figure, unit, note = "") {
+export function row(name, figure, unit, note = "") {
   console.log(`  ${name.padEnd(50)}${figure.toFixed(0).padStart(7)} ${unit.padEnd(6)}${note}`.trimEnd());
 }
 

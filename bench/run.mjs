@@ -7,10 +7,11 @@ import { build, install } from "../scripts/lib/setup.mjs";
 import { TO_BENCHMARK } from "../scripts/lib/system.mjs";
 import { microvm } from "./microvm.mjs";
 import { memory, requests, start, throughput } from "./parts.mjs";
+import { fork, resume } from "./snapshots.mjs";
 import { SRT, setStage } from "./stage.mjs";
 import { wasm } from "./wasm.mjs";
 
-const PARTS = { start, throughput, requests, memory, microvm, wasm };
+const PARTS = { start, throughput, requests, memory, microvm, wasm, resume, fork };
 
 function report({ name, ratio, least = -Infinity, most = Infinity }) {
   const met = ratio >= least && ratio <= most;

@@ -51,6 +51,14 @@ test.each([
     console.log((await box.exec(["sh", "-c", "exit 7"])).exitCode);
     await box.close();`;
   expect((await run(project, process.execPath, "--input-type=module", "-e", script)).stdout).toBe("7\n");
+
+  for (const words of [
+    ["js", "-e", "console.log(42)"],
+    ["python", "-c", "print(42)"],
+  ]) {
+    const wasm = ["run", "--workspace", "work", "--isolation", "wasm", "--", ...words];
+    expect((await run(project, "node_modules/.bin/cofferdam", ...wasm)).stdout).toBe("42\n");
+  }
 });
 
 test("the example does a job with a key that it never sees, and is refused one host", {
