@@ -1,3 +1,4 @@
+import { CofferdamError } from "../errors.ts";
 import type { RunEvent } from "../evidence/events.ts";
 import { readEvents } from "../evidence/read.ts";
 import { type Capabilities, createProcess, type SandboxProcess } from "../isolation/index.ts";
@@ -136,11 +137,28 @@ export class Sandbox implements AsyncDisposable {
     return this.#supervisor.snapshot(options);
   }
 
-  /** Starts a copy under the same policy, as a run of its own. No snapshot is left behind. */
-  async fork({ filesOnly }: Pick<SnapshotOptions, "filesOnly"> = {}): Promise<Sandbox> {
+  /**
+   * Starts a copy under the same policy, as a run of its own. No snapshot is left behind. With `count`, it starts that
+   * many from the same instant, or none; as microVMs, those share the memory that they do not write.
+   */
+  fork(options: { filesOnly?: boolean; count: number }): Promise<Sandbox[]>;
+  fork(options?: { filesOnly?: boolean }): Promise<Sandbox>;
+  async fork({ filesOnly, count }: { filesOnly?: boolean; count?: number } = {}): Promise<Sandbox | Sandbox[]> {
+    if (count !== undefined && !(Number.isInteger(count) && count > 0)) {
+      throw new CofferdamError("snapshot", `cannot start ${count} forks`, { fix: "Give a whole number, from 1 up." });
+    }
     const { policy, command } = this.#supervisor.forFork();
     const from = await this.snapshot({ filesOnly, ...FOR_ONE_FORK });
-    return Sandbox[START](policy, { from, command }).finally(() => Sandbox.removeSnapshot(from));
+    const forks: Sandbox[] = [];
+    try {
+      while (forks.length < (count ?? 1)) forks.push(await Sandbox[START](policy, { from, command }));
+      return count === undefined ? (forks[0] as Sandbox) : forks;
+    } catch (error) {
+      await Promise.all(forks.map((fork) => fork.discard()));
+      throw error;
+    } finally {
+      await Sandbox.removeSnapshot(from);
+    }
   }
 
   /** What the sandbox changed in the workspace and nobody has applied. Like `diff` and `apply`, it works after `close`. */

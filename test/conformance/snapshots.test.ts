@@ -7,6 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { inflateRawSync } from "node:zlib";
 import { afterEach, describe, expect, test } from "vitest";
+import { smallImage } from "../support/image.ts";
 import { startUpstream } from "../support/upstream.ts";
 import { CLI, sandbox as create, directory, Sandbox, STATE, TIERS } from "./harness.ts";
 
@@ -16,15 +17,19 @@ const FILE_SECRET = "made-up-file-secret-5a90e1";
 const sandbox = (tier, { limits = {}, ...policy } = {}, options = {}) =>
   create(tier, { ...policy, limits: { ...(tier === "microvm" && { memory: "200MiB" }), ...limits } }, options);
 
+const image = await smallImage("saved:1", [
+  ["opt/old/file", ""],
+  ["opt/gone", ""],
+]);
 const forks = [];
 afterEach(() => Promise.all(forks.splice(0).map((box) => box.close())));
 
-async function forkOf(box, options?) {
-  const fork = await box.fork(options);
+function keep(fork) {
   forks.push(fork);
   return Object.assign(fork, { sh: (script) => fork.exec(["sh", "-c", script]) });
 }
 
+const forkOf = async (box) => keep(await box.fork());
 const out = async (box, script) => {
   const { stdout, stderr } = await box.sh(script);
   return (stdout + stderr).trim();
@@ -115,7 +120,7 @@ describe.each(TIERS)("%s", (tier) => {
     const box = await sandbox(tier, { workspace: { path: directory({ gone: "", "old/file": "" }) } });
     await box.sh(`rm -r gone old; mkdir old; echo w > work; echo h > ~/h; cd /tmp; echo t > t; ln t same; ln -s t link
       mkdir shut; echo s > shut/s; chmod 0 shut/s shut; truncate -s 1G holes; touch -d @1000000000 t`);
-    const [one, two] = await Promise.all([forkOf(box), forkOf(box)]);
+    const [one, two] = (await box.fork({ count: 2 })).map(keep);
     const look = `ls . old; cat work ~/h; cd /tmp; stat -c '%h %Y' link -L; stat -c %a shut; stat -c %s holes
       chmod 700 shut shut/s; cat shut/s`;
     expect(await out(one, look)).toBe(".:\nold\nwork\n\nold:\nw\nh\n2 1000000000\n0\n1073741824\ns");
@@ -124,6 +129,16 @@ describe.each(TIERS)("%s", (tier) => {
     for (const each of all) expect(await out(each, "tail -qn +2 work ~/h /tmp/t | uniq -c")).toBe(`3 ${each.id}`);
     expect(new Set(all.map(({ id }) => id)).size).toBe(3);
     expect((await Sandbox.snapshots()).filter(({ run }) => run === box.id)).toEqual([]);
+  });
+
+  test("what root did to an image is restored, over that image alone", async () => {
+    const box = await sandbox(tier, { image, root: true });
+    await box.sh("rm -r /opt/gone /opt/old; mkdir /opt/old; echo new > /opt/new");
+    expect(await out(await forkOf(box), "cat /opt/new; ls /opt /opt/old")).toBe("new\n/opt:\nnew\nold\n\n/opt/old:");
+    const from = await box.snapshot({ filesOnly: true });
+    await expect(sandbox(tier, { workspace: { path: box.workspace } }, { from })).rejects.toThrow(
+      `--image ${from.image}`,
+    );
   });
 
   test("apply from a restored sandbox merges with the host's edits since, and loses none", async () => {
@@ -279,4 +294,20 @@ describe.each(TIERS)("%s", (tier) => {
     expect(await ask(box, "count")).toBe("2");
     expect((await box.snapshot({ filesOnly: true })).memory).toBe(false);
   });
+});
+
+test("wasm: a program is paused, and a fork has the files", async () => {
+  const path = directory({
+    "write.js": 'import { writeFileSync } from "node:fs"; writeFileSync("made", "by js");',
+    "late.js": 'console.log("up"); setTimeout(() => console.log("late"), 200);',
+  });
+  const box = await create("wasm", { workspace: { path } }, { command: ["js"] });
+  expect(await box.exec(["js", "write.js"])).toMatchObject({ exitCode: 0, stderr: "" });
+  const late = box.spawn(["js", "late.js"]);
+  await lineFrom(late.stdout);
+  await box.pause();
+  expect(await Promise.race([late.exited, sleep(600, "paused")])).toBe("paused");
+  expect(await (await forkOf(box)).diff()).toContain("+by js");
+  await box.resume();
+  expect(await late.exited).toBe(0);
 });
