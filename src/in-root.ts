@@ -1,6 +1,7 @@
 /** Paths in a tree that is somebody else's root file system, whose links must never lead into ours. */
 import { lstatSync, readFileSync, readlinkSync, type Stats } from "node:fs";
-import { errnoOf } from "./errors.ts";
+import { CofferdamError, errnoOf } from "./errors.ts";
+import { printable } from "./text.ts";
 
 /** The kernel's own limit. */
 const MOST_LINKS = 40;
@@ -29,7 +30,10 @@ export function resolveInRoot(root: string, path: string): string {
     if (name === "..") {
       reached = reached.slice(0, Math.max(reached.lastIndexOf("/"), 0));
     } else if (statusOf(`${root}${reached}/${name}`)?.isSymbolicLink()) {
-      if (++links > MOST_LINKS) throw new Error(`${path} leads through a loop of links`);
+      if (++links > MOST_LINKS) {
+        const message = `${printable(path)} leads through a loop of links in the image`;
+        throw new CofferdamError("image", message, { fix: "Mend the link, and build the image again." });
+      }
       const target = readlinkSync(`${root}${reached}/${name}`);
       if (target.startsWith("/")) reached = "";
       pending.push(...target.split("/").reverse());

@@ -41,7 +41,7 @@ export async function build(
   const { id, receipt } = await buildImage(policy, options);
   if (!flags.json) process.stderr.write(`${formatReceipt(receipt, { applies: false })}\n`);
   if (id === undefined) {
-    complain(`the command ended with code ${receipt.exitCode}, so no image was saved`);
+    complain(`the build ended with code ${receipt.exitCode}, so no image was saved`);
     return receipt.exitCode;
   }
   const images = await describe([id]);

@@ -82,12 +82,10 @@ function inWorkspace<Result>(directory: string, action: () => Result): Result {
 
 function nextStep(profile: ProfileName, directory: string): string {
   const where = directory === process.cwd() ? "" : ` --workspace ${shellWord(shownPath(directory))}`;
-  if (!PROFILES[profile].hostile) return `Next: cofferdam run${where} -- COMMAND`;
-  return [
-    "This policy cannot run yet: its profile needs a microVM, and this release has no microVM tier.",
-    "The strongest that it has is gVisor. For such code, use that only inside a virtual machine that you can afford to lose.",
-    `To write a policy for gVisor: cofferdam init${where} --force --job code --author model --no-unvetted`,
-  ].join("\n");
+  const next = `Next: cofferdam run${where} -- COMMAND`;
+  if (!PROFILES[profile].hostile) return next;
+  const needs = profile === "multi-tenant" ? "a microVM on KVM, started by root" : "a microVM on KVM";
+  return `This profile needs ${needs}. To see whether one works here: cofferdam doctor\n${next}`;
 }
 
 /** `cofferdam init`: picks a profile, says why, and writes a commented policy. */

@@ -7,7 +7,6 @@ const depth = (path: string) => path.split("/").length;
 /** What to put where below one root of the tree. */
 export class Placements {
   readonly privileged = isPrivileged();
-  readonly overlayOptions = this.privileged ? "redirect_dir=on,metacopy=off,index=off" : "userxattr,index=off";
   readonly root: string;
   readonly #empty: string;
   readonly #placed: { target: string; step: Step }[] = [];
@@ -40,11 +39,15 @@ export class Placements {
     const [first = "", second] = lower;
     const layers = second ? lower : [this.#empty, first];
     if (statSync(first).isFile()) this.place(target, "bind", first, map ? "ro,idmap" : "ro");
-    else this.place(target, "overlay", this.overlayOptions, map ? "1" : "", "", "", ...layers);
+    else this.place(target, "overlay", this.#options("on"), map ? "1" : "", "", "", ...layers);
   }
 
-  /** The words that follow the target in the step for a copy-on-write directory. */
-  writable(upper: string, work: string, lower: string[]): Step {
-    return [`${this.overlayOptions},volatile`, this.privileged ? "1" : "", upper, work, ...lower];
+  /** The words that follow the target in the step for a copy-on-write directory. `redirects` record renamed directories. */
+  writable(upper: string, work: string, lower: string[], redirects: "on" | "off" = "on"): Step {
+    return [`${this.#options(redirects)},volatile`, this.privileged ? "1" : "", upper, work, ...lower];
+  }
+
+  #options(redirects: "on" | "off"): string {
+    return this.privileged ? `redirect_dir=${redirects},metacopy=off,index=off` : "userxattr,index=off";
   }
 }

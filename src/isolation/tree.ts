@@ -114,7 +114,8 @@ class Tree {
     if (this.#spec.policy.isolation !== "container") placeHostSystem(engine, this.#spec, []);
     return [
       ...engine.steps(),
-      ["overlay", ROOTFS, ...this.#inside.writable(upper, work, lower)],
+      // A layer cannot express a renamed directory.
+      ["overlay", ROOTFS, ...this.#inside.writable(upper, work, lower, "off")],
       ...[OWN_DIRECTORY, "/sys", "/dev"].map((target) => this.#sealedMemory(target)),
       // The watchdog counts what this one's file system holds as memory.
       ["directory", `${ROOTFS}/dev/shm`],

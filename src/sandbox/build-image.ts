@@ -4,13 +4,13 @@ import type { Writable } from "node:stream";
 import { finished } from "node:stream/promises";
 import { PLACEHOLDER_MARK } from "../credentials/placeholder.ts";
 import { CofferdamError } from "../errors.ts";
-import { readInRoot } from "../in-root.ts";
 import { isPrivileged } from "../isolation/ids.ts";
 import { IMAGE_LAYERS } from "../isolation/tree.ts";
 import type { Policy } from "../policy/types.ts";
 import { nameFor } from "../state/images/import.ts";
 import { holdImage } from "../state/images/index.ts";
 import { saveImage } from "../state/images/save.ts";
+import { LASTING_BUNDLE } from "./image-view.ts";
 import { Sandbox } from "./sandbox.ts";
 import type { Receipt } from "./types.ts";
 
@@ -22,19 +22,19 @@ export interface BuildOptions {
   onProgress(text: string): void;
 }
 
-/** The end of a certificate is its signature, which no other has. */
-function marksIn(runLayer: string): Record<string, RegExp> {
-  const lines = readInRoot(runLayer, "/etc/ssl/cofferdam-ca.pem")?.toString().split("-----END")[0]?.trim().split("\n");
-  const signature = lines?.at(-2)?.replaceAll("+", "\\+");
-  return { "a credential's placeholder": PLACEHOLDER_MARK, ...(signature && { "this run's CA": RegExp(signature) }) };
+/** The last whole line of a certificate is part of its signature, which no other has. */
+function markOf(bundle: string): RegExp {
+  const signature = /([\w+/]{64})\n[\w+/=]*\n-----END/.exec(bundle)?.[1];
+  if (!signature) throw new CofferdamError("image", "the run's CA cannot be read, and so not kept out of the image");
+  return RegExp(signature.replaceAll("+", "\\+"));
 }
 
 /** `id` is the new image's. There is none unless the command succeeded and the run ended in the ordinary way. */
 export async function buildImage(policy: Policy, options: BuildOptions): Promise<{ id?: string; receipt: Receipt }> {
   const { command, output, onProgress } = options;
   const name = nameFor(options.name);
-  let save: ((scratch: string) => Promise<string>) | undefined;
-  let saved: Promise<string> | undefined;
+  let save: ((scratch: string) => Promise<string | undefined>) | undefined;
+  let saved: Promise<string | undefined> | undefined;
   const beforeCleanUp = async (scratch: string) => {
     saved = save?.(scratch);
     await saved?.catch(() => {});
@@ -43,6 +43,8 @@ export async function buildImage(policy: Policy, options: BuildOptions): Promise
   try {
     const base = box.events().find((event) => event.type === "policy" && event.image)?.image;
     if (typeof base !== "string") throw new CofferdamError("image", "a build needs an image", { fix: "Pass --from." });
+    const ca = markOf(await box.files.read(LASTING_BUNDLE));
+    const forbidden = { "a credential's placeholder": PLACEHOLDER_MARK, "this run's CA": ca };
     const child = box.spawn(command);
     child.stdin.end();
     const shown = [child.stdout, child.stderr].map((stream) =>
@@ -51,8 +53,10 @@ export async function buildImage(policy: Policy, options: BuildOptions): Promise
     const [code] = await Promise.all([child.exited, ...shown]);
     if (code === 0) {
       save = async (scratch) => {
+        // A limit that was passed in the last moments is reported only as the sandbox stops.
+        if (box.events().some(({ type, target }) => type === "limit" && target === "disk")) return undefined;
         const [upper, run] = [join(scratch, IMAGE_LAYERS.upper), join(scratch, IMAGE_LAYERS.run)];
-        const from = { base: await holdImage(base, scratch), upper, run, forbidden: marksIn(run) };
+        const from = { base: await holdImage(base, scratch), upper, run, forbidden };
         return (await saveImage({ ...from, name, privileged: isPrivileged(), progress: onProgress })).id;
       };
     }

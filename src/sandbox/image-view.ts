@@ -9,16 +9,19 @@ import { type Image, rootOf } from "../state/images/index.ts";
 const SYSTEM_BUNDLE = "/etc/ssl/certs/ca-certificates.crt";
 const lasting = (path: string) => `${OWN_DIRECTORY}/trust/${basename(path)}`;
 
+/** The run's CA comes first in it. */
+export const LASTING_BUNDLE = lasting(SYSTEM_BUNDLE);
+
 /** apt checks that it has dropped privileges, which a root with one id cannot. dpkg's state is found through apt's. */
 const APT_SETTINGS = `APT::Sandbox::User "root";
-Acquire::https::CAInfo "${lasting(SYSTEM_BUNDLE)}";
+Acquire::https::CAInfo "${LASTING_BUNDLE}";
 Dir::State::status "/var/lib/dpkg/status";
 Dir::State::extended_states "/var/lib/apt/extended_states";
 `;
 
 /** update-ca-certificates writes the bundle anew, and then runs this. */
 const RESTORE_BUNDLE = `#!/bin/sh
-[ -z "$(head -c 1)" ] || cat ${lasting(SYSTEM_BUNDLE)} >>${SYSTEM_BUNDLE}
+cat ${LASTING_BUNDLE} >>${SYSTEM_BUNDLE}
 `;
 
 export function imageEnvironment(image: Image): Record<string, string> {

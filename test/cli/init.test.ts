@@ -21,9 +21,9 @@ test.each([
   expect(await loadPolicy()).toMatchObject({ profile, egress: { allow: [] } });
 });
 
-test("init says when its profile cannot run in this release, and its way out works", () => {
-  const [, flags] = /no microVM[\s\S]*: cofferdam init (.*)\n$/.exec(init("--unvetted").stdout);
-  expect(init(...flags.split(" ")).stdout).toMatch(/^Profile: generated[\s\S]*Next: cofferdam run/);
+test("init says what a profile for unvetted code needs of the machine", () => {
+  expect(init("--unvetted").stdout).toMatch(/needs a microVM on KVM.*cofferdam doctor\nNext: cofferdam run/);
+  expect(init("--force").stdout).not.toContain("KVM");
 });
 
 test("init allows the project's registries and the given rules", async () => {

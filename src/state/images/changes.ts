@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { type Header, pack } from "tar-stream";
 import { fields } from "../../bytes.ts";
-import { readInRoot, resolveInRoot, statusOf } from "../../in-root.ts";
+import { readInRoot, resolveInRoot } from "../../in-root.ts";
 import { helper } from "../workspace/helper.ts";
 import { imageError } from "./errors.ts";
 import { LIMITS } from "./limits.ts";
@@ -46,59 +46,39 @@ function entryOf(name: string, source: string): Entry | undefined {
   return status.isFile() ? { ...common, type: "file", size: status.size, source } : undefined;
 }
 
-/** The contents of a directory of the image that the workload renamed. */
-function* moved(image: string, from: string, to: string): Generator<Entry> {
-  if (resolveInRoot(image, from) !== from || !statusOf(image + from)?.isDirectory()) return;
-  for (const name of fs.readdirSync(image + from)) {
-    const entry = entryOf(`${to}/${name}`, `${image}${from}/${name}`);
-    if (entry) yield entry;
-    if (entry?.type === "directory") yield* moved(image, `${from}/${name}`, entry.name);
-  }
-}
-
-/** Each entry's path, its kind as native/workspace/layer.c gives it, and the image's directory that shows in it. */
-function* scanned(output: string[], followsRedirects: boolean) {
-  const stack: { path: string; lower?: string }[] = [{ path: "", lower: "" }];
-  for (let at = 0; at < output.length; at += 3) {
-    const [header = "", name = "", text = ""] = output.slice(at, at + 3);
-    const [kind, depth] = [header[0], Number(header.split(" ")[1])];
-    const parent = stack[depth] ?? { path: "" };
-    const path = `${parent.path}/${name}`;
-    const origin = (followsRedirects && kind === "d" && text) || name;
-    const relative = parent.lower === undefined ? undefined : `${parent.lower}/${origin}`;
-    const lower = kind === "o" ? undefined : origin.startsWith("/") ? origin : relative;
-    if (kind === "d" || kind === "o") stack[depth + 1] = { path, lower };
-    yield { path, parent: parent.path, name, kind, lower };
-  }
-}
-
-function* entriesOf(changes: Changes, output: string[], privileged: boolean): Generator<Entry> {
-  const found = [...scanned(output, privileged)];
-  const own = new Set(found.map(({ path }) => path));
-  const linked = new Map<number, string>();
-  for (const { path, parent, name, kind, lower } of found) {
+/** `scan` is what native/workspace/layer.c prints. */
+function* entriesOf(changes: Changes, scan: string[]): Generator<Entry> {
+  const directories = [""];
+  const linked = new Map<bigint, string>();
+  for (let at = 0; at < scan.length; at += 3) {
+    const [[kind, depth] = [], name = ""] = [scan[at]?.split(" "), scan[at + 1]];
+    const parent = directories[Number(depth)];
+    const path = `${parent}/${name}`;
     if (name.startsWith(WHITEOUT)) throw unsaveable(path, "its name is a whiteout's");
     if (/\p{Surrogate}/u.test(name)) throw unsaveable(path, "its name is not UTF-8");
+    if (kind === "w") yield { name: `${parent}/${WHITEOUT}${name}` };
     const source = changes.upper + path;
-    const { mode, nlink, ino } = fs.lstatSync(source);
-    const entry = kind === "w" ? { name: `${parent}/${WHITEOUT}${name}` } : entryOf(path, source);
+    const entry = entryOf(path, source);
     if (!entry) continue;
     if (kind === "s")
       throw unsaveable(path, `it is over ${LIMITS.pathBytes} bytes long or ${LIMITS.depth} levels deep`);
     // The workload may have closed it to its owner.
-    if (kind !== "w" && kind !== "l") fs.chmodSync(source, (mode & 0o777) | 0o500);
-    const content = kind === "f" ? withoutRunPart(changes, path) : undefined;
-    const first = kind === "f" && !content && nlink > 1 ? linked.get(ino) : undefined;
-    if (first) yield { name: path, type: "link", linkname: first.slice(1) };
-    else if (!content) yield entry;
-    else if (content.length > 0) yield { ...entry, source: undefined, content, size: content.length };
-    if (kind === "f" && !content && nlink > 1 && !first) linked.set(ino, path);
-    if (entry.type !== "directory" || lower === path) continue;
-    yield { name: `${path}/${OPAQUE}` };
-    if (lower === undefined) continue;
-    const isShadowed = (shown: string) => own.has(`${path}/${shown.slice(path.length + 1).split("/")[0]}`);
-    for (const shown of moved(changes.image, lower, path)) if (!isShadowed(shown.name)) yield shown;
+    if (kind !== "l") fs.chmodSync(source, 0o700);
+    if (entry.type === "directory") directories[Number(depth) + 1] = path;
+    yield* kind === "f" ? fileEntries(changes, entry, linked) : [entry];
+    if (kind === "o") yield { name: `${path}/${OPAQUE}` };
   }
+}
+
+/** `linked` has the first name of each file that has several. */
+function fileEntries(changes: Changes, entry: Entry, linked: Map<bigint, string>): Entry[] {
+  const content = withoutRunPart(changes, entry.name);
+  if (content) return content.length > 0 ? [{ ...entry, source: undefined, content, size: content.length }] : [];
+  const { ino, nlink } = fs.lstatSync(changes.upper + entry.name, { bigint: true });
+  const first = linked.get(ino);
+  if (first) return [{ name: entry.name, type: "link", linkname: first.slice(1) }];
+  if (nlink > 1) linked.set(ino, entry.name);
+  return [entry];
 }
 
 function requireClean(path: string, text: string, forbidden: Changes["forbidden"]): void {
@@ -121,7 +101,7 @@ export async function packChanges(changes: Changes, privileged: boolean, work: s
   const file = join(work, "layer.tar");
   const archive = pack();
   const fill = async () => {
-    for (const entry of entriesOf(changes, output, privileged)) {
+    for (const entry of entriesOf(changes, output)) {
       requireClean(entry.name, `${entry.name}\0${entry.linkname}`, changes.forbidden);
       const { name, type, mode, mtime = new Date(0), size, linkname } = entry;
       const header = { name: name.slice(1), type, mode, mtime, size, linkname };

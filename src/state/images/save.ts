@@ -9,7 +9,7 @@ export interface SaveOptions extends Omit<Changes, "image"> {
   /** The caller holds it. */
   base: Image;
   name: string;
-  /** Whether the overlay was the host's root's, which records renamed directories. */
+  /** Whether the overlay was the host's root's, which names its attributes otherwise. */
   privileged: boolean;
   progress: Progress;
 }
