@@ -1,5 +1,6 @@
 /** What only the microVM does, and the parts of it that differ between root and an ordinary user. */
 import { randomBytes } from "node:crypto";
+import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test, vi } from "vitest";
@@ -51,6 +52,22 @@ describe("without an image", () => {
     const script = `mkdir many; cd many; perl -e 'open(F, ">", "n" x 100 . $_) for 1..600;
       opendir(D, "."); while ($_ = readdir(D)) { $n += unlink } print $n'; ls -A`;
     expect(await out(script)).toBe("600");
+  });
+
+  test("a process keeps its count in a fork, which has its own entropy and the right time", async () => {
+    const counter =
+      "n=0; mkfifo /dev/shm/ask /dev/shm/say; echo; while read x </dev/shm/ask; do echo $((n += 1)) >/dev/shm/say; done";
+    await once(box.spawn(["sh", "-c", counter]).stdout, "data");
+    const ask = "echo >/dev/shm/ask; cat /dev/shm/say";
+    expect(await out(ask)).toBe("1\n");
+    await using fork = await box.fork();
+    const before = Date.now();
+    const script = ["sh", "-c", `${ask}; od -An -N16 -tx8 /dev/urandom; date +%s%3N`];
+    const [copy, original] = [await fork.exec(script), await box.exec(script)].map(({ stdout }) => stdout.split("\n"));
+    expect([copy[0], original[0]]).toEqual(["2", "2"]);
+    expect(copy[1]).not.toBe(original[1]);
+    expect(Number(copy[2])).toBeGreaterThan(before - 1500);
+    expect(Number(copy[2])).toBeLessThan(Date.now() + 100);
   });
 
   test("an edit on the host shows within moments", async () => {

@@ -2,9 +2,10 @@
 import { execFileSync } from "node:child_process";
 import { chmodSync, mkdirSync, readFileSync, truncateSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { CofferdamError, messageOf } from "../../errors.ts";
 import { HELPER_PATH } from "../../paths.ts";
 import type { MachineEvents, MachineSpec } from "../backend.ts";
-import { cached, discard, entries } from "./cache.ts";
+import { cacheDirectory, cached, discard, entries } from "./cache.ts";
 import { initramfs } from "./initramfs.ts";
 import { decompressKernel, guestKernel, kernelName } from "./kernel.ts";
 import { emptyTree } from "./plan.ts";
@@ -82,6 +83,8 @@ async function bootAndSave(spec: MachineSpec, vmm: Vmm, shape: Shape, entry: str
   );
   try {
     await machine.checkpoint(entry);
+  } catch (cause) {
+    throw new CofferdamError("isolation", messageOf(cause), { fix: `Free some space in ${cacheDirectory()}`, cause });
   } finally {
     machine.stop();
     await machine.gone;

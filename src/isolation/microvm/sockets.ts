@@ -64,7 +64,8 @@ export class Sockets {
     // The descriptor of a link stands for the link itself, so it leads to no socket of the host's.
     const fd = openSync(`/proc/self/fd/${this.#fd}/${name}`, O_PATH | constants.O_NOFOLLOW);
     return new Promise<Socket>((resolve, reject) => {
-      const socket = this.#keep(connect(`/proc/self/fd/${fd}`, () => resolve(socket))).once("error", reject);
+      const socket = this.#keep(connect(`/proc/self/fd/${fd}`, () => resolve(socket)));
+      socket.once("error", reject).once("close", () => reject(new Error("the VMM has ended")));
     }).finally(() => closeSync(fd));
   }
 

@@ -123,11 +123,7 @@ export async function startVm(
     const parts = join(sockets.directory, "saved");
     const step = (work: Promise<void>) =>
       within(SAVE_DEADLINE_MS, work, ended).catch((cause) => {
-        const fix = "Check the free space in COFFERDAM_HOME.";
-        throw new CofferdamError("isolation", `cannot save the microVM: ${printable(messageOf(cause))}`, {
-          fix,
-          cause,
-        });
+        throw new CofferdamError("isolation", `cannot save the microVM: ${printable(messageOf(cause))}`, { cause });
       });
     // A guest that will not stop, or go on, is of no more use.
     const orStop = (error: unknown) => {

@@ -1,38 +1,25 @@
 /** Starts the microVM's backend by itself, or its host end with another program in the VMM's place. */
-import { mkdirSync, mkdtempSync, realpathSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
+import { realpathSync } from "node:fs";
+import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { afterAll } from "vitest";
 import { workloadTree } from "../../../src/isolation/microvm/plan.ts";
 import { startVm } from "../../../src/isolation/microvm/vm.ts";
 import { createProcess } from "../../../src/isolation/process.ts";
 import { resolvePolicy } from "../../../src/policy/index.ts";
-import { removeTree } from "../../../src/state/workspace/helper.ts";
+import { directory } from "../../conformance/harness.ts";
 
-const root = realpathSync(mkdtempSync(join(tmpdir(), "cofferdam-vm-")));
-process.env.COFFERDAM_HOME = join(root, "state");
-process.env.COFFERDAM_VM_CACHE ??= join(tmpdir(), `cofferdam-test-guests-${process.getuid()}`);
+export { directory };
 
 const machines = [];
 afterAll(async () => {
   for (const machine of machines) machine.stop();
   await Promise.all(machines.map(({ gone }) => gone));
-  await removeTree(root);
 });
 
 export function kept(machine) {
   machines.push(machine);
   return machine;
-}
-
-export function directory(files: Record<string, string | Uint8Array> = {}) {
-  const path = mkdtempSync(join(root, "dir-"));
-  for (const [name, content] of Object.entries(files)) {
-    mkdirSync(dirname(join(path, name)), { recursive: true });
-    writeFileSync(join(path, name), content);
-  }
-  return path;
 }
 
 /** A workspace at /work, over `lower`. Without cgroups, unless `enforced` says otherwise. */
