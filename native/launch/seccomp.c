@@ -36,6 +36,8 @@
 #define CASE(value, ...) \
   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, sizeof((struct sock_filter[]){__VA_ARGS__}) / sizeof(struct sock_filter)), \
       __VA_ARGS__
+/* Begins a filter that is a service, not a guard, and so lets another architecture's calls pass. */
+#define LOAD_OWN_CALL LOAD(arch), UNLESS(ARCHITECTURE, ALLOW), LOAD(nr)
 
 #define NEW_NAMESPACES \
   (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
@@ -90,9 +92,7 @@ void restrict_syscalls(void) {
 
 void skip_barrier_registration(void) {
   struct sock_filter code[] = {
-      LOAD(arch),
-      UNLESS(ARCHITECTURE, ALLOW),
-      LOAD(nr),
+      LOAD_OWN_CALL,
       UNLESS(SYS_membarrier, ALLOW),
       LOAD(args[0]),
       WHEN(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, FAIL(0)),
@@ -103,33 +103,21 @@ void skip_barrier_registration(void) {
 
 /* A mapped root has one id, so these calls would fail, and with them every package manager. They succeed, and do nothing. */
 void pretend_ids(void) {
+#define PRETEND(name) WHEN(SYS_##name, FAIL(0))
   struct sock_filter code[] = {
-      LOAD(arch),
-      UNLESS(ARCHITECTURE, ALLOW),
-      LOAD(nr),
+      LOAD_OWN_CALL, PRETEND(setuid), PRETEND(setreuid), PRETEND(setresuid),
+      PRETEND(setgid), PRETEND(setregid), PRETEND(setresgid), PRETEND(setgroups),
 #ifdef SYS_chown
-      WHEN(SYS_chown, FAIL(0)),
-      WHEN(SYS_lchown, FAIL(0)),
+      PRETEND(chown), PRETEND(lchown),
 #endif
-      WHEN(SYS_fchown, FAIL(0)),
-      WHEN(SYS_fchownat, FAIL(0)),
-      WHEN(SYS_setuid, FAIL(0)),
-      WHEN(SYS_setgid, FAIL(0)),
-      WHEN(SYS_setreuid, FAIL(0)),
-      WHEN(SYS_setregid, FAIL(0)),
-      WHEN(SYS_setresuid, FAIL(0)),
-      WHEN(SYS_setresgid, FAIL(0)),
-      WHEN(SYS_setgroups, FAIL(0)),
-      RETURN(ALLOW),
+      PRETEND(fchown), PRETEND(fchownat), RETURN(ALLOW),
   };
   MUST(install(code, sizeof code / sizeof *code, 0), "install the mapped root's seccomp filter");
 }
 
 int intercept_renames(void) {
   struct sock_filter code[] = {
-      LOAD(arch),
-      UNLESS(ARCHITECTURE, ALLOW),
-      LOAD(nr),
+      LOAD_OWN_CALL,
 #ifdef SYS_rename
       WHEN(SYS_rename, SECCOMP_RET_USER_NOTIF),
 #endif

@@ -36,7 +36,7 @@ export async function build(
   words: string[],
   flags: Flags & PolicyFlags & { from?: string; tag: string; policy?: string },
 ) {
-  const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, image: flags.from, root: true } });
+  const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, image: flags.from } });
   const options = { name: flags.tag, command: asGiven(words), output: process.stderr, onProgress: complain };
   const { id, receipt } = await buildImage(policy, options);
   if (!flags.json) process.stderr.write(`${formatReceipt(receipt, { applies: false })}\n`);

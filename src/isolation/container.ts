@@ -63,7 +63,8 @@ export const container: Backend = {
           ...(spec.image?.root ? [["mapped-root"]] : []),
           ...renames,
           ["watch-tasks", Math.max(tasks - 1, 0)],
-          ["container", GUEST_HELPER, "guest", tasks, disk],
+          // In a mapped root's own namespace, the rlimit counts only the guest besides.
+          ["container", GUEST_HELPER, "guest", tasks && spec.image?.root ? pids + 1 : tasks, disk],
         ];
       },
     });

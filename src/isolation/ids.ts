@@ -42,7 +42,8 @@ export function giveTo(id: number, directory: string | Buffer): void {
   for (const name of readdirSync(directory, "buffer")) {
     const path = Buffer.concat([Buffer.from(directory), Buffer.from("/"), name]);
     const status = lstatSync(path, { throwIfNoEntry: false });
-    if (!status || status.uid === id || status.uid < ROOT_RANGE) continue;
+    // Nothing that a live workload of this tenant can make, and so swap for a link, is entered.
+    if (!status || status.uid < ROOT_RANGE || Math.floor(status.uid / RANGE) === Math.floor(id / RANGE)) continue;
     if (status.isDirectory()) giveTo(id, path);
     else lchownSync(path, id, id);
   }

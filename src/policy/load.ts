@@ -38,6 +38,13 @@ export function resolvePolicy(input: PolicyInput | Policy = {}, baseDirectory = 
   return resolved.has(input) ? (input as Policy) : finish([toLayer(input, baseDirectory, locateInObject)]);
 }
 
+/** A checked policy that names an image, with its workload as that image's root. */
+export function asRoot(policy: Policy): Policy {
+  const changed = { ...resolvePolicy(policy), root: true };
+  resolved.add(changed);
+  return changed;
+}
+
 /**
  * Loads the policy that `cofferdam run` would use: `file`, or else a trusted `cofferdam.yaml` in the workspace, or
  * else the defaults, with `flags` over it.

@@ -6,6 +6,7 @@ import { PLACEHOLDER_MARK } from "../credentials/placeholder.ts";
 import { CofferdamError } from "../errors.ts";
 import { isPrivileged } from "../isolation/ids.ts";
 import { IMAGE_LAYERS } from "../isolation/tree.ts";
+import { asRoot } from "../policy/load.ts";
 import type { Policy } from "../policy/types.ts";
 import { nameFor } from "../state/images/import.ts";
 import { holdImage } from "../state/images/index.ts";
@@ -33,16 +34,16 @@ function markOf(bundle: string): RegExp {
 export async function buildImage(policy: Policy, options: BuildOptions): Promise<{ id?: string; receipt: Receipt }> {
   const { command, output, onProgress } = options;
   const name = nameFor(options.name);
+  if (!policy.image) throw new CofferdamError("image", "a build needs an image", { fix: "Name one with --from." });
   let save: ((scratch: string) => Promise<string | undefined>) | undefined;
   let saved: Promise<string | undefined> | undefined;
   const beforeCleanUp = async (scratch: string) => {
     saved = save?.(scratch);
     await saved?.catch(() => {});
   };
-  const box = await Sandbox.create(policy, { command, onProgress, beforeCleanUp });
+  const box = await Sandbox.create(asRoot(policy), { command, onProgress, beforeCleanUp });
   try {
-    const base = box.events().find((event) => event.type === "policy" && event.image)?.image;
-    if (typeof base !== "string") throw new CofferdamError("image", "a build needs an image", { fix: "Pass --from." });
+    const base = String(box.events().find((event) => event.type === "policy" && event.image)?.image);
     const ca = markOf(await box.files.read(LASTING_BUNDLE));
     const forbidden = { "a credential's placeholder": PLACEHOLDER_MARK, "this run's CA": ca };
     const child = box.spawn(command);

@@ -162,7 +162,9 @@ test("an image stays while a run uses it", async () => {
   expect(existsSync(tree)).toBe(false);
 });
 
-test("root needs an image", async () => {
+test("root and a build need an image", async () => {
+  const built = await cli(["image", "build", "--tag", "x", "--", "true"], { cwd: directory() });
+  expect(built.stderr).toContain("Name one with --from");
   const { stderr } = await cli(["run", "--root", "--", "true"], { cwd: directory() });
   expect(stderr).toMatch(/--root: only an image can have a root/);
 });

@@ -124,7 +124,8 @@ export async function importImages(path: string, { name, select, progress = () =
   return withWork(async (work) => {
     const root = await openRoot(path, work);
     const has = (file: string) => statusOf(join(root, file));
-    const all = has("index.json") ? inLayout(root) : has("manifest.json") ? inSaved(root) : [];
+    // An archive with both is Docker's, whose own list has each image once, with all of its names.
+    const all = has("manifest.json") ? inSaved(root) : has("index.json") ? inLayout(root) : [];
     if (all.length === 0) throw imageError(`${path} holds no image`, EXPECTED);
     const isSelected = (own: string) => !select || own === select || own.endsWith(`/${select}`);
     const found = all.filter(({ names }) => !select || names.some(isSelected));
