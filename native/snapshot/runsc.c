@@ -11,8 +11,10 @@
 #include <net/if.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
@@ -26,26 +28,59 @@ static char **command;
 static int command_size;
 static sigset_t awaited;
 
-static void *relay(void *ends) {
-  int from = ((int *)ends)[0], to = ((int *)ends)[1];
+/* For each standard stream: the supervisor's socket, our end of runsc's, and the thread between the two. */
+static struct stream {
+  int outer, inner;
+  pthread_t thread;
+} streams[3];
+
+static void *relay(void *argument) {
+  struct stream *stream = argument;
+  int from = stream == streams ? stream->outer : stream->inner, to = stream == streams ? stream->inner : stream->outer;
   char *data = allocate(RELAYED_BYTES);
   for (ssize_t size; (size = read(from, data, RELAYED_BYTES)) > 0 && write_all(to, data, size) == 0;) continue;
-  close(to);
-  return NULL;
+  return free(data), NULL;
 }
 
-/* Our streams are sockets, which gVisor would shut down as its sandbox ends. So it is given pipes. */
-static pthread_t relay_stream(int stream) {
-  int pipe_ends[2], *ends = allocate(2 * sizeof *ends);
-  bool is_output = stream != STDIN_FILENO;
-  pthread_t thread;
-  MUST(pipe2(pipe_ends, O_CLOEXEC), "make a pipe");
-  ends[is_output] = MUST(fcntl(stream, F_DUPFD_CLOEXEC, 0), "keep the channel");
-  ends[!is_output] = pipe_ends[!is_output];
-  MUST(fcntl(stream, F_SETFL, 0) | dup2(pipe_ends[is_output], stream), "replace the channel");
-  close(pipe_ends[is_output]);
-  if ((errno = pthread_create(&thread, NULL, relay, ends))) die("relay the channel");
-  return thread;
+/* The last output still goes out, but a process that runsc left behind is not waited for. */
+static void finish_output(void) {
+  struct timespec deadline = {time(NULL) + 2, 0};
+  for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+    shutdown(fd, SHUT_WR);
+    pthread_timedjoin_np(streams[fd].thread, NULL, &deadline);
+  }
+}
+
+/*
+ * gVisor shuts its sockets down as a sandbox ends, so each sandbox gets new ones. Pipes would last, but the workload
+ * could open those through /proc, and speak for the guest.
+ */
+static void renew_streams(void) {
+  for (int fd = 0, pair[2]; fd < 3; fd++) {
+    struct stream *stream = &streams[fd];
+    bool is_first = !stream->outer;
+    if (is_first) {
+      stream->outer = MUST(fcntl(fd, F_DUPFD_CLOEXEC, 0), "keep the channel");
+      stream->inner = MUST(fcntl(fd, F_DUPFD_CLOEXEC, 0), "keep the channel");
+      MUST(fcntl(fd, F_SETFL, 0), "make the channel block");
+    }
+    MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), "make a socket pair");
+    MUST(dup3(pair[0], stream->inner, O_CLOEXEC) | dup2(pair[1], fd), "replace the channel");
+    close(pair[0]);
+    close(pair[1]);
+    /* The thread that waits for the supervisor outlasts each sandbox. */
+    if ((is_first || fd != STDIN_FILENO) && (errno = pthread_create(&stream->thread, NULL, relay, stream))) die("relay");
+  }
+}
+
+/* Saved processes have these mapped, so the very same files must be there at a restore, whichever release makes it. */
+static bool keep_own_file(const char *name) {
+  int from = open(format("/rootfs/.cofferdam/%s", name), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+  int to = open(format(OWN_IMAGE "/%s", name), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0755);
+  ssize_t size;
+  while ((size = sendfile(to, from, NULL, SPARE_BYTES)) > 0) continue;
+  close(from);
+  return close(to) == 0 && size == 0;
 }
 
 static pid_t start(char *verb, const char *image) {
@@ -68,9 +103,12 @@ static enum saving save(pid_t sandbox) {
   /* Older releases end the sandbox even when they could not write its image. */
   MUST(statfs(OWN_IMAGE, &disk), "measure the disk");
   if ((uint64_t)disk.f_bavail * disk.f_bsize < measure_memory(false) + SPARE_BYTES) return NO_ROOM;
+  if (!keep_own_file("helper") || !keep_own_file("gvisor-preload.so")) return NOT_SAVED;
   MUST(waitpid(start("checkpoint", OWN_IMAGE), &status, 0), "wait for the checkpoint");
   if (status) return NOT_SAVED;
   MUST(waitpid(sandbox, NULL, 0), "wait for runsc");
+  finish_output();
+  renew_streams();
   return SAVED;
 }
 
@@ -90,11 +128,11 @@ int runsc_main(int argc, char **argv) {
   command_size = argc - 2;
   sigemptyset(&awaited);
   sigaddset(&awaited, SIGCHLD);
+  sigaddset(&awaited, SIGPIPE);
   sigaddset(&awaited, SIGUSR1);
   sigaddset(&awaited, SIGUSR2);
   sigprocmask(SIG_BLOCK, &awaited, NULL);
-  relay_stream(STDIN_FILENO);
-  pthread_t output = relay_stream(STDOUT_FILENO), errors = relay_stream(STDERR_FILENO);
+  renew_streams();
   pid_t sandbox = *argv[1] ? start("restore", argv[1]) : start("run", NULL);
   int status;
   while (!sandbox || waitpid(sandbox, &status, WNOHANG) <= 0) {
@@ -108,11 +146,6 @@ int runsc_main(int argc, char **argv) {
       sandbox = start("restore", OWN_IMAGE);
     }
   }
-  /* The last output still goes out, but a process that runsc left behind is not waited for. */
-  close(STDOUT_FILENO);
-  close(STDERR_FILENO);
-  struct timespec deadline = {time(NULL) + 2, 0};
-  pthread_timedjoin_np(output, NULL, &deadline);
-  pthread_timedjoin_np(errors, NULL, &deadline);
+  finish_output();
   return exit_code(status);
 }

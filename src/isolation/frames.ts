@@ -27,6 +27,9 @@ export const Frame = {
   reset: 12,
 } as const;
 
+/** Of these frames and the helper's commands inside. A saved guest outlives its release, so add without changing. */
+export const GUEST_PROTOCOL = 1;
+
 export const LARGEST_CHUNK = 1 << 16;
 export const LARGEST_REQUEST = 1 << 22;
 /** Each stream's credit at the start. A slow reader stalls its own stream and no other. */

@@ -65,7 +65,9 @@ function engineSteps(spec: MachineSpec, runsc: string, outbox: string): Step[] {
     ["bind", "/helper", HELPER_PATH, "ro"],
     ["bind", "/checkpoint", outbox, "rw"],
     ...(spec.restore ? [["bind", "/restore", spec.restore, "ro"]] : []),
-    ["bind", ROOTFS + PRELOAD, join(dirname(HELPER_PATH), basename(PRELOAD)), "ro"],
+    // Restored processes go on with the guest and the library that they were saved with.
+    ["bind", ROOTFS + PRELOAD, join(spec.restore ?? dirname(HELPER_PATH), basename(PRELOAD)), "ro"],
+    ...(spec.restore ? [["bind", ROOTFS + GUEST_HELPER, join(spec.restore, basename(GUEST_HELPER)), "ro"]] : []),
     ...(existsSync(companions) ? [["bind", "/gvisor-bin", companions, "ro"]] : []),
     ...SYSTEM_DIRECTORIES.map((path) => ["link", path, hostRoot(spec) + path]),
     ...deviceSteps("/dev"),

@@ -4,6 +4,7 @@ import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { CofferdamError, errnoOf, messageOf } from "../errors.ts";
 import { holdGuest } from "../isolation/answer.ts";
+import { GUEST_PROTOCOL } from "../isolation/frames.ts";
 import { HELPER_PATH, stateDirectory } from "../paths.ts";
 import type { Policy } from "../policy/types.ts";
 import { parseDuration } from "../policy/units.ts";
@@ -37,7 +38,9 @@ export async function machineOf(policy: Policy, roots: { path: string }[]): Prom
     ...{ "limits.pids": limits.pids, "limits.disk": limits.disk },
     ...(isolation === "microvm" && { "limits.memory": limits.memory, "limits.cpus": limits.cpus }),
     "git directories": roots.map(({ path }) => path),
-    "build of Cofferdam": await checksum(HELPER_PATH),
+    "guest protocol": GUEST_PROTOCOL,
+    // A gVisor snapshot has its guest with it. A VM's also depends on the helper that serves its files.
+    ...(isolation === "microvm" && { "build of Cofferdam": await checksum(HELPER_PATH) }),
   };
 }
 

@@ -1,5 +1,5 @@
-import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { appendFileSync, cpSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { CLI, cli, directory, IS_ROOT, on, Sandbox, STATE, sandbox, start, startCli, TIERS } from "./harness.ts";
@@ -63,6 +63,22 @@ test("damage to any part is found before anything runs, and another version is n
     "unapplied",
   );
   expect((await (await restore(box, from)).sh("cat file")).stdout).toBe("work\n");
+});
+
+test("gVisor's saved processes go on under another build, with the guest that they had", async () => {
+  const box = await sandbox("gvisor");
+  const { stdout: guest } = await box.sh("sleep 99 > /dev/null 2>&1 & cksum < /.cofferdam/helper");
+  const from = await box.snapshot();
+  const other = directory({ "package.json": '{"type":"module"}' });
+  cpSync(dirname(CLI), join(other, "dist"), { recursive: true, filter: (path) => !path.endsWith("/types") });
+  symlinkSync(join(CLI, "../../node_modules"), join(other, "node_modules"));
+  appendFileSync(join(other, "dist/cofferdam-helper"), "another build");
+  const look = ["--", "sh", "-c", "cksum < /.cofferdam/helper; grep -l sleep /proc/[0-9]*/comm | wc -l"];
+  const run = (...flags) =>
+    start([process.execPath, join(other, "dist/cofferdam.cjs"), "run", "--from", from.id, ...flags, ...look]).done;
+  const [same, bare] = await Promise.all([run(...on("gvisor")), run(...on("gvisor"), "--files-only")]);
+  expect(same.stdout).toBe(`${guest}1\n`);
+  expect([bare.stdout.startsWith(guest), bare.stdout.endsWith("\n0\n")]).toEqual([false, true]);
 });
 
 test.runIf(IS_ROOT).each(TIERS)(

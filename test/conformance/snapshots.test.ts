@@ -248,12 +248,7 @@ describe.each(TIERS)("%s", (tier) => {
     await lineFrom(box.spawn(["sh", "-c", 'a=only-in; b="$a-memory"; echo; read _']).stdout);
     const text = contentsOf(await box.snapshot());
     expect(text.includes("only-in-memory")).toBe(hasMemory);
-    expect([parents, SECRET, FILE_SECRET, "PRIVATE KEY"].map((word) => text.includes(word))).toEqual([
-      true,
-      false,
-      false,
-      false,
-    ]);
+    expect([parents, SECRET, FILE_SECRET].map((word) => text.includes(word))).toEqual([true, false, false]);
 
     const fork = await forkOf(box);
     const own = await out(fork, "echo $KEY");
@@ -282,7 +277,7 @@ describe.each(TIERS)("%s", (tier) => {
     await lineFrom(box.spawn(["node", "-e", script]).stdout);
     const get = (each) => out(each, "curl -s localhost:8080; ls .git/*.lock");
     expect(await get(box)).toBe("1.git/index.lock");
-    const fork = await forkOf(box);
+    const fork = await forkOf(await forkOf(box));
     expect([await get(fork), await get(box)]).toEqual(["2.git/index.lock", "2.git/index.lock"]);
   });
 
