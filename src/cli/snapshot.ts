@@ -6,6 +6,10 @@ const RUN = ["<run>", "an id, a unique prefix of one, or last"] as const;
 const JSON_FLAG = ["--json", "print JSON"] as const;
 const FILES_ONLY = ["--files-only", "leave out memory and running processes"] as const;
 
+async function load(name: "take" | "list" | "remove"): Promise<(...args: never[]) => Promise<void>> {
+  return (await import("./snapshots.ts"))[name];
+}
+
 function addSnapshot(root: Command, handler: Handler): void {
   const snapshot = root
     .command("snapshot")
@@ -14,19 +18,15 @@ function addSnapshot(root: Command, handler: Handler): void {
     .option("--expires <duration>", "how long to keep it (default: 1d)")
     .option(...FILES_ONLY)
     .option(...JSON_FLAG)
-    .action(handler(async () => (await import("./snapshots.ts")).take));
-  snapshot
-    .command("list")
-    .description("list the snapshots")
-    .option("--tenant <name>", "only this tenant's")
-    .option(...JSON_FLAG)
-    .action(handler(async () => (await import("./snapshots.ts")).list));
-  snapshot
-    .command("remove")
-    .description("delete snapshots")
-    .argument("<snapshots...>", "ids, or unique prefixes of them")
-    .option(...JSON_FLAG)
-    .action(handler(async () => (await import("./snapshots.ts")).remove));
+    .action(handler(() => load("take")));
+  const command = (name: "list" | "remove", description: string) =>
+    snapshot
+      .command(name)
+      .description(description)
+      .option(...JSON_FLAG)
+      .action(handler(() => load(name)));
+  command("list", "list the snapshots").option("--tenant <name>", "only this tenant's");
+  command("remove", "delete snapshots").argument("<snapshots...>", "ids, or unique prefixes of them");
 }
 
 export function register(root: Command, handler: Handler): void {

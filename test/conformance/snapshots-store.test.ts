@@ -81,12 +81,13 @@ test("gVisor's saved processes go on under another build, with the guest that th
   expect([bare.stdout.startsWith(guest), bare.stdout.endsWith("\n0\n")]).toEqual([false, true]);
 });
 
-test.runIf(IS_ROOT).each(TIERS)(
+test.for(TIERS)(
   "%s: a full disk fails the snapshot, and leaves the sandbox and the store usable",
-  async (tier) => {
+  async (tier, { skip }) => {
+    skip(!IS_ROOT, "only root can mount a small disk that gVisor's ids can use");
     const home = directory();
-    const script = `mount -t tmpfs -o size=200m tmpfs ${home}; c() { ${process.execPath} ${CLI} "$@"; }
-    mkfifo ${home}/up; c run ${on(tier).join(" ")} -- sh -c 'head -c 8M /dev/urandom > ~/data; echo; sleep 60' > ${home}/up &
+    const script = `mount -t tmpfs -o size=300m tmpfs ${home}; c() { ${process.execPath} ${CLI} "$@"; }
+    mkfifo ${home}/up; c run ${on(tier).join(" ")} --memory 200MiB -- sh -c 'head -c 8M /dev/urandom > ~/data; echo; sleep 60' > ${home}/up &
     read line < ${home}/up; fallocate -l $(($(stat -f -c '%a * %S' ${home}) - 1000000)) ${home}/filler
     c snapshot last; echo "failed $?"; c snapshot list --json; c exec last -- echo alive
     rm ${home}/filler; c snapshot last > /dev/null; echo "saved $?"; c kill last > /dev/null; wait`;

@@ -87,6 +87,9 @@ const ask = async (box, line) =>
 
 describe.each(TIERS)("%s", (tier) => {
   const hasMemory = tier === "gvisor" || tier === "microvm";
+  const only = (applies, reason) => (name, body) => test(name, ({ skip }) => (applies ? body() : skip(reason)));
+  const withMemory = only(hasMemory, "this tier saves no memory");
+  const onGvisor = only(tier === "gvisor", "this limit is gVisor's");
 
   test("pause stops every process, refuses new ones, and survives a snapshot; resume lets them go on", async () => {
     const box = await sandbox(tier);
@@ -156,44 +159,41 @@ describe.each(TIERS)("%s", (tier) => {
     expect([read("merged"), read("clash")]).toEqual(["one\n2\n3\n4\nfive\n", "host\n"]);
   });
 
-  test.runIf(hasMemory)(
-    "processes run on in a fork and in the original, with fresh entropy and the right time",
-    async () => {
-      const box = await sandbox(tier);
-      const server = await serve(box);
-      const echo = box.spawn(["cat"]);
-      expect(await ask(box, "log.write('before\\n'), count")).toBe("(7, 1)");
-      const from = await box.snapshot();
-      await sleep(2000);
-      const policy = { workspace: { path: box.workspace } };
-      const all = [box, await sandbox(tier, policy, { from }), await sandbox(tier, policy, { from })];
-      const randoms = new Set();
-      for (const each of all) {
-        const began = Date.now();
-        const line = `"%d %f %s %d" % (count, time.time(), os.urandom(16).hex(), log.write("${each.id}"+chr(10)))`;
-        const [count, time, random] = (await ask(each, line)).split(" ");
-        expect([count, time * 1000 > began - 1000, time * 1000 < Date.now() + 1000]).toEqual(["2", true, true]);
-        randoms.add(random);
-      }
-      expect(randoms.size).toBe(3);
-      for (const each of all) expect(await out(each, "cat log")).toBe(`before\n${each.id}`);
-      // More output than any credit or pipe holds, which nobody reads.
-      for (let round = 0; round < 10; round++) await ask(all[1], "count");
-      expect(await ask(await forkOf(all[1]), "count")).toBe("13");
-      echo.stdin.write("still here\n");
-      expect(await lineFrom(echo.stdout)).toBe("still here");
-      server.kill();
-      expect(await server.exited).toBe(143);
+  withMemory("processes run on in a fork and in the original, with fresh entropy and the right time", async () => {
+    const box = await sandbox(tier);
+    const server = await serve(box);
+    const echo = box.spawn(["cat"]);
+    expect(await ask(box, "log.write('before\\n'), count")).toBe("(7, 1)");
+    const from = await box.snapshot();
+    await sleep(2000);
+    const policy = { workspace: { path: box.workspace } };
+    const all = [box, await sandbox(tier, policy, { from }), await sandbox(tier, policy, { from })];
+    const randoms = new Set();
+    for (const each of all) {
+      const began = Date.now();
+      const line = `"%d %f %s %d" % (count, time.time(), os.urandom(16).hex(), log.write("${each.id}"+chr(10)))`;
+      const [count, time, random] = (await ask(each, line)).split(" ");
+      expect([count, time * 1000 > began - 1000, time * 1000 < Date.now() + 1000]).toEqual(["2", true, true]);
+      randoms.add(random);
+    }
+    expect(randoms.size).toBe(3);
+    for (const each of all) expect(await out(each, "cat log")).toBe(`before\n${each.id}`);
+    // More output than any credit or pipe holds, which nobody reads.
+    for (let round = 0; round < 10; round++) await ask(all[1], "count");
+    expect(await ask(await forkOf(all[1]), "count")).toBe("13");
+    echo.stdin.write("still here\n");
+    expect(await lineFrom(echo.stdout)).toBe("still here");
+    server.kill();
+    expect(await server.exited).toBe(143);
 
-      const other = { ...policy, limits: { pids: 100 } };
-      await expect(sandbox(tier, other, { from })).rejects.toThrow(
-        /saved with limits.pids 4096, not 100\n.*--files-only/,
-      );
-      expect(await ask(await sandbox(tier, other, { from, filesOnly: true }), "count")).toBe("");
-    },
-  );
+    const other = { ...policy, limits: { pids: 100 } };
+    await expect(sandbox(tier, other, { from })).rejects.toThrow(
+      /saved with limits.pids 4096, not 100\n.*--files-only/,
+    );
+    expect(await ask(await sandbox(tier, other, { from, filesOnly: true }), "count")).toBe("");
+  });
 
-  test.runIf(hasMemory)("streams that are busy during a snapshot lose no byte", async () => {
+  withMemory("streams that are busy during a snapshot lose no byte", async () => {
     const box = await sandbox(tier);
     const input = Buffer.from(Array.from({ length: 1_000_000 }, (_, n) => n).join("\n"));
     const [{ stdout }, fork] = await Promise.all([box.exec(["cat"], { input }), sleep(20).then(() => forkOf(box))]);
@@ -201,7 +201,7 @@ describe.each(TIERS)("%s", (tier) => {
     expect(await out(fork, "echo fine")).toBe("fine");
   });
 
-  test.runIf(hasMemory)("a remembered address leads to the same name, under the restoring policy", async () => {
+  withMemory("a remembered address leads to the same name, under the restoring policy", async () => {
     const upstream = createServer((socket) =>
       socket
         .on("error", () => {})
@@ -258,7 +258,7 @@ describe.each(TIERS)("%s", (tier) => {
     await api.close();
   });
 
-  test.runIf(hasMemory)("a connection that the gateway has closed, and a process has not, is no obstacle", async () => {
+  withMemory("a connection that the gateway has closed, and a process has not, is no obstacle", async () => {
     const api = await startUpstream({ protocol: "http" });
     const box = await sandbox(tier, { egress: api.egress });
     await serve(box);
@@ -269,7 +269,7 @@ describe.each(TIERS)("%s", (tier) => {
     await api.close();
   });
 
-  test.runIf(hasMemory)("a server that waits with epoll goes on serving, and a git lock is still held", async () => {
+  withMemory("a server that waits with epoll goes on serving, and a git lock is still held", async () => {
     const box = await sandbox(tier);
     const script = `let n = 0; fs.openSync(".git/index.lock", "wx");
       http.createServer((_, answer) => answer.end(String(++n))).listen(8080, () => console.log())`;
@@ -281,7 +281,7 @@ describe.each(TIERS)("%s", (tier) => {
     expect([await get(fork), await get(box)]).toEqual(["2.git/index.lock", "2.git/index.lock"]);
   });
 
-  test.runIf(tier === "gvisor")("a file that gVisor cannot save is named, and the sandbox goes on", async () => {
+  onGvisor("a file that gVisor cannot save is named, and the sandbox goes on", async () => {
     const box = await sandbox(tier);
     await serve(box);
     await ask(box, "os.unlink('log')");
