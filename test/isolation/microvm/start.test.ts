@@ -115,7 +115,7 @@ describe("the profiles for hostile code", () => {
   });
 
   test("refuse limits that only a watchdog would hold", async () => {
-    const spec = specFor({ policy: { profile: "multi-tenant", emulation: true } });
+    const spec = specFor({ ...RESEARCH, enforced: [] });
     await expect(start(spec)).rejects.toThrow(/no cgroup for: memory, pids/);
   });
 
