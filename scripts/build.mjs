@@ -52,7 +52,6 @@ async function buildLibrary() {
   });
   const current = outputFiles.map(({ path }) => basename(path));
   for (const [index, name] of current.entries()) replace(name, outputFiles[index].contents);
-  if (root) return; // TEMP-LEAD: keeps old chunks while several builds share dist/
   for (const name of readdirSync(dist)) if (name.endsWith(".js") && !current.includes(name)) rmSync(join(dist, name));
 }
 

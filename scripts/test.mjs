@@ -10,7 +10,10 @@ import { summary, tally } from "./lib/tally.mjs";
 /** The suites whose code takes another path without root. */
 const PRIVILEGE_MATTERS = ["test/conformance", "test/state"];
 
-function vitest(launcher, args) {
+/** The emulator is slow, so the microVM gets the suites that say most about a tier. */
+const ON_MICROVM = ["isolation", "network", "images"].map((name) => `test/conformance/${name}.test.ts`);
+
+function vitest(launcher, args, env = {}) {
   const directory = mkdtempSync("/tmp/cofferdam-report-");
   const report = join(directory, "report.json");
   // The unprivileged user writes the report too, and the native loader writes nothing into the checkout.
@@ -22,6 +25,7 @@ function vitest(launcher, args) {
     {
       cwd: ROOT,
       stdio: "inherit",
+      env: { ...process.env, ...env },
     },
   );
   const counts = tally(existsSync(report) ? JSON.parse(readFileSync(report, "utf8")) : undefined, status === 0);
@@ -35,6 +39,10 @@ const finished = await attempt(async () => {
   build();
   const args = process.argv.slice(2);
   runs.push(vitest([], args));
+  if (args.length === 0 && !process.env.COFFERDAM_TEST_TIERS) {
+    console.log(`\nOn the microVM: ${ON_MICROVM.join(" ")}`);
+    runs.push(vitest([], ON_MICROVM, { COFFERDAM_TEST_TIERS: "microvm" }));
+  }
   const again = args.length
     ? args.filter((arg) => PRIVILEGE_MATTERS.some((suite) => arg.startsWith(suite)))
     : PRIVILEGE_MATTERS;
