@@ -51,6 +51,7 @@ static const char *read_entry(pid_t pid, const char *name) {
 
 struct process {
   char state;
+  pid_t parent;
   unsigned long long own[2], reaped[2], threads;
 };
 
@@ -59,8 +60,8 @@ static struct process read_process(pid_t pid) {
   /* The name before the last parenthesis is the workload's to choose. */
   const char *fields = strrchr(read_entry(pid, "stat"), ')');
   if (fields)
-    sscanf(fields, ") %c %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %llu %llu %llu %llu %*s %*s %llu",
-           &process.state, process.own, process.own + 1, process.reaped, process.reaped + 1, &process.threads);
+    sscanf(fields, ") %c %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %llu %llu %llu %llu %*s %*s %llu",
+           &process.state, &process.parent, process.own, process.own + 1, process.reaped, process.reaped + 1, &process.threads);
   return process;
 }
 
@@ -164,13 +165,43 @@ uint64_t measure_disk(void) {
   return total;
 }
 
+/* Below runsc are its kernel and its file server, and below those only stubs. */
+static bool is_stub(pid_t pid) {
+  return plan_next("traced-stubs", NULL) && read_process(read_process(pid).parent).parent > 1;
+}
+
+/*
+ * gVisor's ptrace platform keeps the threads of its stubs stopped for its own ends, and SIGCONT would let them loose.
+ * A thread that is running is only interrupted: it then waits for gVisor's kernel, which is stopped.
+ */
+static void interrupt_stub(pid_t pid) {
+  DIR *threads = fdopendir(open_entry(pid, "task"));
+  for (struct dirent *entry; threads && (entry = readdir(threads));) {
+    const char *status = is_process(entry) ? read_entry(atoi(entry->d_name), "status") : "";
+    if (strstr(status, "\nState:\tR") && !strstr(status, "\nTracerPid:\t0")) tgkill(pid, atoi(entry->d_name), SIGSTOP);
+  }
+  if (threads) closedir(threads);
+}
+
+static void interrupt_stubs(void) {
+  pid_t *pids = list_processes();
+  for (pid_t *pid = pids; *pid; pid++)
+    if (is_stub(*pid)) interrupt_stub(*pid);
+  free(pids);
+}
+
 /* Parents stop first and go on last, so that no shell sees its job stop. What was stopped already stays so. */
 void pause_processes(unsigned milliseconds) {
   pid_t *pids = list_processes();
   size_t count = 0;
+  uint64_t end = now_ms() + milliseconds;
   for (pid_t *pid = pids; *pid; pid++)
-    if (read_process(*pid).state != 'T' && kill(*pid, SIGSTOP) == 0) pids[count++] = *pid;
-  usleep(milliseconds * 1000);
+    if (!is_stub(*pid) && read_process(*pid).state != 'T' && kill(*pid, SIGSTOP) == 0) pids[count++] = *pid;
+  /* gVisor's kernel takes a moment to stop, and until then it sets an interrupted thread going again. */
+  for (uint64_t wait = 1, now; (now = now_ms()) < end; wait *= 3) {
+    usleep((wait < end - now ? wait : end - now) * 1000);
+    if (plan_next("traced-stubs", NULL)) interrupt_stubs();
+  }
   while (count > 0) kill(pids[--count], SIGCONT);
   free(pids);
 }

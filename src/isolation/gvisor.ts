@@ -89,6 +89,7 @@ export const gvisor: Backend = {
         ...planTree({ ...spec, files }, engineSteps(spec, runsc)),
         ...renames,
         ["hasten-runsc"],
+        ...(flags.includes("--platform=ptrace") ? [["traced-stubs"]] : []),
         ["engine", "/runsc", "--root=/run/runsc", ...flags, "run", "--bundle=/bundle", "sandbox"],
       ],
     });

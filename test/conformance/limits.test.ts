@@ -101,6 +101,11 @@ describe.each(TIERS)("on %s", (tier) => {
     expect(await shareOf({}), "the control").toBeGreaterThan(0.2);
   });
 
+  test("CPU: programs start and end as usual while they are being slowed down", async () => {
+    const box = await sandbox(tier, { limits: { cpus: 0.3 } });
+    expect((await box.sh("for n in $(seq 40); do /bin/echo $n | cat; done | wc -l")).stdout).toBe("40\n");
+  });
+
   test("time holds while the supervisor is stopped and its channel is full of refusals", async () => {
     const script = [
       "import socket, time",
