@@ -1,5 +1,6 @@
 /** Saves a gVisor sandbox. native/snapshot/runsc.c is the other half, beside runsc. */
-import { chmodSync, lstatSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { chmodSync, lstatSync, mkdirSync, readdirSync, renameSync } from "node:fs";
+import { unlink } from "node:fs/promises";
 import { join } from "node:path";
 import { answerOf, holdGuest, unsavable } from "./answer.ts";
 import type { Launched } from "./launch.ts";
@@ -60,6 +61,7 @@ export async function checkpoint(
     await save(machine, outbox, whileStopped);
     collect(outbox, directory);
   } finally {
-    for (const name of readdirSync(outbox)) rmSync(join(outbox, name), { force: true, recursive: true });
+    // Names alone are unlinked: the engine could swap a directory for a link under a recursive removal.
+    await Promise.allSettled(readdirSync(outbox).map((name) => unlink(join(outbox, name))));
   }
 }
