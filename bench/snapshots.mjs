@@ -115,7 +115,8 @@ export async function fork() {
   console.log(
     `Forks of a guest of ${GUEST_MEMORY / MIB} MiB, whose process holds ${HELD_MIB} MiB and reads it in each`,
   );
-  // gVisor reads a checkpoint into memory of its own, so it has figures but no target.
-  await secondFork("gvisor");
-  return [{ name: "a second microVM fork's memory / the guest's", ratio: await secondFork("microvm"), most: 0.3 }];
+  return [
+    { name: "a second gVisor fork's memory / the guest's", ratio: await secondFork("gvisor"), most: 0.3 },
+    { name: "a second microVM fork's memory / the guest's", ratio: await secondFork("microvm"), most: 0.3 },
+  ];
 }

@@ -66,7 +66,7 @@ function impliedType(body: unknown): string | undefined {
   return typeof body === "string" ? "text/plain;charset=UTF-8" : undefined;
 }
 
-export async function fetch(url: unknown, options: Options = {}) {
+export async function fetch(url: unknown, options: Options = {}): Promise<object> {
   const { method = "GET", redirect = "follow", body, signal } = options;
   signal?.throwIfAborted();
   const key = newKey();
