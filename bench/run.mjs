@@ -1,17 +1,16 @@
 // `npm run bench [-- PART...]`: measures Cofferdam beside srt, and exits with 1 if a target is missed.
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { availableParallelism, cpus, loadavg, release } from "node:os";
 import { join } from "node:path";
 import { attempt, SetupError } from "../scripts/lib/process.mjs";
 import { build, install } from "../scripts/lib/setup.mjs";
 import { TO_BENCHMARK } from "../scripts/lib/system.mjs";
-import { microvm } from "./microvm.mjs";
-import { memory, requests, start, throughput } from "./parts.mjs";
-import { fork, resume } from "./snapshots.mjs";
 import { SRT, setStage } from "./stage.mjs";
-import { wasm } from "./wasm.mjs";
 
-const PARTS = { start, throughput, requests, memory, microvm, wasm, resume, fork };
+/** Each function that a file in parts/ exports is a part. */
+const PARTS = {};
+for (const name of readdirSync(new URL("parts", import.meta.url)))
+  Object.assign(PARTS, await import(`./parts/${name}`));
 
 function report({ name, ratio, least = -Infinity, most = Infinity }) {
   const met = ratio >= least && ratio <= most;

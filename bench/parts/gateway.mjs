@@ -1,14 +1,11 @@
-// The four measurements. Each prints its figures, and gives its targets as ratios within this run.
+// A cold start, and the gateway. Each part prints its figures, and gives its targets as ratios within this run.
 import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
-import { SetupError } from "../scripts/lib/process.mjs";
+import { SetupError } from "../../scripts/lib/process.mjs";
+import { compare, row } from "../compare.mjs";
 
 const GB = 1e9;
 const REQUESTS = 2000;
-
-export function row(name, figure, unit, note = "") {
-  console.log(`  ${name.padEnd(50)}${figure.toFixed(0).padStart(7)} ${unit.padEnd(6)}${note}`.trimEnd());
-}
 
 function expectBytes(got, wanted) {
   if (Number(got) !== wanted) throw new SetupError(`a transfer moved ${got} bytes in place of ${wanted}`);
@@ -18,19 +15,6 @@ function expectBytes(got, wanted) {
 function whenReady(stage, route, script) {
   const ready = `${route.curl} --retry 3 --retry-connrefused ${route.url}/0`;
   return stage.output(route, ["sh", "-c", `${ready}; ${script}`]);
-}
-
-/** The median for each route. They take turns, so that a busy spell on the machine hits all alike. */
-export async function compare(routes, rounds, unit, measure) {
-  const samples = new Map(Object.keys(routes).map((name) => [name, []]));
-  for (let round = 0; round < rounds; round++) {
-    for (const [name, figures] of samples) figures.push(await measure(routes[name]));
-  }
-  return [...samples].map(([name, figures]) => {
-    const median = figures.sort((one, other) => one - other)[rounds >> 1];
-    row(name, median, unit, `(${figures[0].toFixed(0)} to ${figures.at(-1).toFixed(0)})`);
-    return median;
-  });
 }
 
 /** The routes that the targets are about: like srt, the container shares the host's kernel. */

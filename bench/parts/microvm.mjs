@@ -5,8 +5,8 @@ import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { build } from "esbuild";
-import { ROOT, SetupError } from "../scripts/lib/process.mjs";
-import { compare } from "./parts.mjs";
+import { ROOT, SetupError } from "../../scripts/lib/process.mjs";
+import { compare } from "../compare.mjs";
 
 /** `LINK_WAKE` of native/vm/vm.h, with the time and no entropy. The guest's init answers it. */
 const WAKE = Buffer.concat([new Uint8Array(Uint32Array.of(9, 80, Date.now() / 1000).buffer), Buffer.alloc(76)]);
@@ -51,7 +51,7 @@ export async function microvm() {
   mkdirSync(path);
   const before = { ...process.env };
   Object.assign(process.env, { COFFERDAM_HOME: join(directory, "state"), COFFERDAM_VM_CACHE: cache });
-  const { Sandbox } = await import("../dist/index.js");
+  const { Sandbox } = await import("../../dist/index.js");
   const snapshots = () => readdirSync(cache).flatMap((name) => (name.startsWith("boot-") ? [join(cache, name)] : []));
   let emulated;
 

@@ -3,8 +3,8 @@ import { once } from "node:events";
 import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { compare, row } from "./parts.mjs";
-import { startSrtLibrary } from "./srt-library.mjs";
+import { compare, row } from "../compare.mjs";
+import { startSrtLibrary } from "../srt-library.mjs";
 
 const MIB = 1024 ** 2;
 const GUEST_MEMORY = 512 * MIB;
@@ -13,7 +13,7 @@ const TIERS = ["container", "gvisor", "microvm"];
 
 /** Gives `measure` a way to start sandboxes, which all end with it. */
 async function withSandboxes(measure) {
-  const { Sandbox } = await import("../dist/index.js");
+  const { Sandbox } = await import("../../dist/index.js");
   const path = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
   const [boxes, snapshots] = [[], []];
   const create = async (isolation, options) => {

@@ -2,9 +2,9 @@
 import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { SetupError } from "../scripts/lib/process.mjs";
-import { compare } from "./parts.mjs";
-import { startSrtLibrary } from "./srt-library.mjs";
+import { SetupError } from "../../scripts/lib/process.mjs";
+import { compare } from "../compare.mjs";
+import { startSrtLibrary } from "../srt-library.mjs";
 
 const JS = ["js", "-e", "console.log(6 * 7)"];
 const PYTHON = ["python", "-c", "print(6 * 7)"];
@@ -48,7 +48,7 @@ async function measure(create, srt) {
 }
 
 export async function wasm() {
-  const { Sandbox } = await import("../dist/index.js");
+  const { Sandbox } = await import("../../dist/index.js");
   const directory = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
   const path = join(directory, "workspace");
   mkdirSync(path);
