@@ -1,27 +1,21 @@
 /** The command line's grammar. Each command's module is loaded only when it runs. */
 import { Command } from "commander";
 import manifest from "../../package.json" with { type: "json" };
-import { reclaim } from "../sandbox/reclaim.ts";
-import { register as registerImage } from "./image.ts";
+import { addApprovals } from "./grammar/approvals.ts";
+import { addAudit } from "./grammar/audit.ts";
+import { addContainment } from "./grammar/containment.ts";
+import { addImage } from "./grammar/image.ts";
+import { addLog } from "./grammar/log.ts";
+import { addMcp } from "./grammar/mcp.ts";
+import { addPolicy } from "./grammar/policy.ts";
+import { addRadius } from "./grammar/radius.ts";
+import { append, handler, JSON_FLAG, RUN } from "./grammar/shared.ts";
+import { addSnapshot } from "./grammar/snapshot.ts";
+import { addUi } from "./grammar/ui.ts";
+import { addVerify } from "./grammar/verify.ts";
 import { complain } from "./output.ts";
-import { register as registerSnapshot } from "./snapshot.ts";
 
 const USAGE_ERROR = 125;
-const RUN = "an id, a unique prefix of one, or last";
-const JSON_FLAG = ["--json", "print JSON"] as const;
-
-const append = (value: string, earlier: string[] = []) => [...earlier, value];
-
-/** Commander passes the arguments, then the options, then the command itself. A number returned is the exit code. */
-function handler<Args extends unknown[]>(load: () => Promise<(...args: Args) => Promise<unknown>>, reclaims = true) {
-  return async (...args: unknown[]) => {
-    if (reclaims) for (const warning of await reclaim()) complain(warning);
-    const code = await (await load())(...(args.slice(0, -1) as Args));
-    if (typeof code === "number") process.exitCode = code;
-  };
-}
-
-export type Handler = typeof handler;
 
 function addRun(root: Command): void {
   root
@@ -86,15 +80,6 @@ function addLive(root: Command): void {
     .option(...JSON_FLAG)
     .action(handler(async () => (await import("./ps.ts")).ps));
   root
-    .command("kill")
-    .description("end live runs; their unapplied work is kept")
-    .argument("[run]", RUN)
-    .option("--agent <name>", "every run of this agent")
-    .option("--tenant <name>", "every run of this tenant")
-    .option("--all", "every run")
-    .option(...JSON_FLAG)
-    .action(handler(async () => (await import("./kill.ts")).kill));
-  root
     .command("exec")
     .description("run another command in a live run")
     .usage("RUN -- COMMAND [ARG...]")
@@ -109,19 +94,6 @@ function addLive(root: Command): void {
     .argument("<rule>", "as for run --allow")
     .option(...JSON_FLAG)
     .action(handler(async () => (await import("./allow.ts")).allow));
-  const log = root
-    .command("log")
-    .description("print a run's events")
-    .argument("<run>", RUN)
-    .option("--suggest", "print the smallest policy addition that would have allowed what was refused")
-    .option("--json", "print JSON Lines")
-    .action(handler(async () => (await import("./log.ts")).log));
-  log
-    .command("verify")
-    .description("check that a run's log is as it was written")
-    .argument("<run>", RUN)
-    .option(...JSON_FLAG)
-    .action(handler(async () => (await import("./log.ts")).verify));
 }
 
 function addSetUp(root: Command): void {
@@ -176,7 +148,8 @@ export function program(): Command {
     .enablePositionalOptions()
     .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "").trimEnd()) })
     .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : USAGE_ERROR));
-  for (const add of [addRun, addWork, addLive, addSetUp]) add(root);
-  for (const register of [registerImage, registerSnapshot]) register(root, handler);
+  const using = [addRun, addWork, addLive, addApprovals, addContainment, addLog, addUi, addSnapshot, addImage, addMcp];
+  const preparing = [addSetUp, addPolicy, addRadius, addAudit, addVerify];
+  for (const add of [...using, ...preparing]) add(root);
   return root;
 }

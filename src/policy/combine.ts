@@ -1,12 +1,18 @@
 /** Lays the sources of a policy over one another, and holds the result to its profile. */
 import { totalmem } from "node:os";
 import { CofferdamError } from "../errors.ts";
+import { approvalsSchema } from "./approvals.ts";
+import { authorizationSchema } from "./authorization/index.ts";
 import { absoluteCredentials, credentialsSchema } from "./credentials/index.ts";
+import { domainsSchema } from "./domains.ts";
 import { type EgressRule, egressSchema, formatRule } from "./egress/index.ts";
 import { expandPath, type Layer, revealedBelow } from "./layer.ts";
+import { logSchema } from "./log.ts";
+import { mcpSchema } from "./mcp.ts";
 import { PRESETS } from "./presets.ts";
 import { type KeyPath, type Locator, type Problem, parseWith, policyError } from "./problems.ts";
 import { PROFILE_NAMES, PROFILES } from "./profiles.ts";
+import { tripwiresSchema } from "./tripwires.ts";
 import type { Policy } from "./types.ts";
 
 const MIB = 1024 ** 2;
@@ -99,6 +105,12 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
     ),
     egress: { ...egress, upstreamCa: first.settings.egress?.upstreamCa ?? [] },
     credentials: { ...presetCredentials, ...first.settings.credentials },
+    authorization: first.settings.authorization ?? authorizationSchema.parse(undefined),
+    domains: first.settings.domains ?? domainsSchema.parse(undefined),
+    approvals: first.settings.approvals ?? approvalsSchema.parse(undefined),
+    mcp: first.settings.mcp ?? mcpSchema.parse(undefined),
+    tripwires: first.settings.tripwires ?? tripwiresSchema.parse(undefined),
+    log: first.settings.log ?? logSchema.parse(undefined),
     limits: {
       memory: last((settings) => settings.limits?.memory) ?? halfOfMemory(),
       cpus: last((settings) => settings.limits?.cpus),

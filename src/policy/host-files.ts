@@ -1,21 +1,28 @@
 import { isAbsolute, resolve } from "node:path";
-import { absoluteCredentials, type CredentialsPolicy } from "./credentials/index.ts";
+import { mapApprovalsPaths } from "./approvals.ts";
+import { mapAuthorizationPaths } from "./authorization/index.ts";
+import { absoluteCredentials } from "./credentials/index.ts";
+import { mapLogPaths } from "./log.ts";
+import type { Policy } from "./types.ts";
 
-interface Naming {
+interface Naming extends Partial<Pick<Policy, "credentials" | "authorization" | "approvals" | "log">> {
   egress?: { upstreamCa: string[] };
-  credentials?: CredentialsPolicy;
 }
 
 /**
- * The files that a policy makes the host read, run or believe: CAs, known hosts, secrets, and a credential's command
+ * The files that a policy makes the host read, run or believe: CAs, known hosts, Cedar rules, secrets, and a credential's command
  * with the paths among its arguments. Whoever can change one of them can change what the policy does.
  */
-export function hostFilesOf({ egress, credentials = {} }: Naming): string[] {
+export function hostFilesOf({ egress, credentials = {}, authorization, approvals, log }: Naming): string[] {
   const files = [...(egress?.upstreamCa ?? [])];
-  absoluteCredentials(credentials, (file) => {
+  const collect = (file: string) => {
     files.push(file);
     return file;
-  });
+  };
+  absoluteCredentials(credentials, collect);
+  if (authorization) mapAuthorizationPaths(authorization, collect);
+  if (approvals) mapApprovalsPaths(approvals, collect);
+  if (log) mapLogPaths(log, collect);
   const words = Object.values(credentials)
     .flatMap(({ from, ssh, login }) => [from, ssh?.passphrase, login?.clientSecret])
     .flatMap((source) => (typeof source === "object" ? source.command : []));

@@ -2,7 +2,10 @@
 import { homedir } from "node:os";
 import { isAbsolute, join, relative, resolve } from "node:path";
 import { isWithin } from "../paths.ts";
+import { mapApprovalsPaths } from "./approvals.ts";
+import { mapAuthorizationPaths } from "./authorization/index.ts";
 import { absoluteCredentials } from "./credentials/index.ts";
+import { mapLogPaths } from "./log.ts";
 import { formatKeyPath, type KeyPath, type Locator, parseWith, policyError } from "./problems.ts";
 import { policySchema, type Settings } from "./schema.ts";
 import type { MountInput, Policy, PolicyFlags, PolicyInput } from "./types.ts";
@@ -51,7 +54,7 @@ function toMount(written: string | MountInput, base: string, locate: Locator, at
 export function toLayer(input: unknown, base: string, locate: Locator): Layer {
   const { mounts = [], ...settings } = parseWith(policySchema, input, locate);
   const expand = (path: string) => expandPath(path, base);
-  const { workspace, egress, credentials } = settings;
+  const { workspace, egress, credentials, authorization, approvals, log } = settings;
   return {
     input: input as PolicyInput,
     locate,
@@ -61,6 +64,9 @@ export function toLayer(input: unknown, base: string, locate: Locator): Layer {
       workspace: { ...workspace, path: workspace?.path && expand(workspace.path) },
       egress: egress && { ...egress, upstreamCa: egress.upstreamCa.map(expand) },
       credentials: credentials && absoluteCredentials(credentials, expand),
+      authorization: authorization && mapAuthorizationPaths(authorization, expand),
+      approvals: approvals && mapApprovalsPaths(approvals, expand),
+      log: log && mapLogPaths(log, expand),
     },
   };
 }

@@ -1,5 +1,6 @@
 /** The types through which layers meet. No layer imports another: `sandbox` hands each one what it needs. */
 import type { Duplex, Transform } from "node:stream";
+import type { Action, Authorize, Ruling } from "./actions.ts";
 
 /** A canonical host name (lower case, ASCII, no trailing dot) and a port. */
 export interface Destination {
@@ -94,4 +95,53 @@ export interface CgroupPort {
    * `memory` replaces the policy's limit, for a VM that holds that inside.
    */
   create(tasks: number, scoped?: number, memory?: number): Cgroups;
+}
+
+/** A request that the egress rules let through. Nothing of it has been sent. */
+export interface GatedRequest {
+  request: HttpRequest;
+  parent: number | undefined;
+  /** Fires when the client has gone. */
+  signal: AbortSignal;
+  /**
+   * The body from its start, until `enough` holds or it ends. It rejects past `limit`, with what gives the client a 413.
+   * The body still goes upstream whole and unchanged.
+   */
+  read(limit: number, enough?: (bytes: Buffer) => boolean): Promise<Buffer>;
+}
+
+/** What a protocol's gate made of a request. The gate has logged its decision. */
+export interface Admission {
+  /** The cause of what follows. */
+  parent?: number;
+  /** A refusal in the protocol's own terms. Nothing goes upstream. */
+  reply?: { status: number; headers: Record<string, string>; body: string };
+  /** Gives a step for the response's body, which is then never compressed, and may change its length. */
+  response?(head: { status: number; headers: HttpRequest["headers"] }): Transform | undefined;
+}
+
+/** The gateway's view of authorization. */
+export interface AuthorizationPort {
+  authorize: Authorize;
+  /** Undefined for a request that speaks no protocol with a gate of its own. */
+  gateFor(request: HttpRequest): ((gated: GatedRequest) => Promise<Admission>) | undefined;
+  /** Calls back, once, if what was allowed would no longer be. Gives the function that stops that. */
+  whileAllowed(action: Action, prior: Ruling, withdrawn: (reason: string) => void): () => void;
+}
+
+/** Sees what the workload tries to send, allowed or not, before it leaves. A refusal stops it. */
+export interface WatchPort {
+  /** A name that is looked up. */
+  name(name: string): Refusal | undefined;
+  /** A request's head, before any rule. */
+  request(request: HttpRequest, parent: number | undefined): Refusal | undefined;
+  /**
+   * For a request's body, a WebSocket's unmasked messages or, with no request, the bytes under a `tcp://` rule. Gives the
+   * function that sees each piece in turn, or undefined where there is nothing to look for.
+   */
+  stream(
+    destination: Destination,
+    request: HttpRequest | undefined,
+    parent: number | undefined,
+  ): ((piece: Buffer) => Refusal | undefined) | undefined;
 }

@@ -1,9 +1,15 @@
 /** The shape of a policy. policy.schema.json is generated from it, descriptions included. */
 import * as z from "zod/mini";
+import { approvalsSchema } from "./approvals.ts";
+import { authorizationSchema } from "./authorization/index.ts";
 import { credentialsSchema } from "./credentials/index.ts";
+import { domainsSchema } from "./domains.ts";
 import { egressSchema } from "./egress/index.ts";
+import { logSchema } from "./log.ts";
+import { mcpSchema } from "./mcp.ts";
 import { PRESET_NAMES } from "./presets.ts";
 import { PROFILE_NAMES, PROFILES } from "./profiles.ts";
+import { tripwiresSchema } from "./tripwires.ts";
 import { DURATION_PATTERN, formatDuration, formatSize, parseDuration, parseSize, SIZE_PATTERN } from "./units.ts";
 
 const MIB = 1024 ** 2;
@@ -106,6 +112,12 @@ export const policySchema = z.strictObject({
   publish: key("Ports to reach from the host's loopback: PORT or HOST_PORT:SANDBOX_PORT.", z.array(ports)),
   egress: key("Where the workload may connect. Default: nowhere.", egressSchema),
   credentials: key("Secrets that the gateway attaches, by the variable that holds the placeholder.", credentialsSchema),
+  authorization: key("Which actions are allowed, denied or held for a person.", authorizationSchema),
+  domains: key("Credentials and hosts that must not meet in one run.", domainsSchema),
+  approvals: key("How a held action is put to a person.", approvalsSchema),
+  mcp: key("Remote MCP servers, whose tool calls the gateway reads.", mcpSchema),
+  tripwires: key("Decoys, and rules on events that alert, freeze or kill.", tripwiresSchema),
+  log: key("Where events are exported to, and how long they are kept.", logSchema),
   limits: key(
     "What the sandbox may use.",
     z.strictObject({

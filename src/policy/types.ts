@@ -1,5 +1,11 @@
+import type { ApprovalsInput, ApprovalsPolicy } from "./approvals.ts";
+import type { AuthorizationInput, AuthorizationPolicy } from "./authorization/index.ts";
 import type { CredentialsInput, CredentialsPolicy } from "./credentials/index.ts";
+import type { DomainsInput, DomainsPolicy } from "./domains.ts";
 import type { EgressInput, EgressPolicy } from "./egress/index.ts";
+import type { LogInput, LogPolicy } from "./log.ts";
+import type { McpInput, McpPolicy } from "./mcp.ts";
+import type { TripwiresInput, TripwiresPolicy } from "./tripwires.ts";
 
 /** Whose code runs, which sets the weakest isolation that is accepted. */
 export type ProfileName = "trusted" | "generated" | "multi-tenant" | "research";
@@ -90,6 +96,18 @@ export interface PolicyInput {
   egress?: EgressInput;
   /** Secrets that the gateway attaches, by the name of the variable that holds each one's placeholder. */
   credentials?: CredentialsInput;
+  /** Which actions are allowed, denied or held for a person. */
+  authorization?: AuthorizationInput;
+  /** Credentials and hosts that must not meet in one run. */
+  domains?: DomainsInput;
+  /** How a held action is put to a person. */
+  approvals?: ApprovalsInput;
+  /** Remote MCP servers, whose tool calls the gateway reads. */
+  mcp?: McpInput;
+  /** Decoys, and rules on events that alert, freeze or kill. */
+  tripwires?: TripwiresInput;
+  /** Where events are exported to, and how long they are kept. */
+  log?: LogInput;
   limits?: LimitsInput;
 }
 
@@ -117,6 +135,12 @@ export interface Policy {
   publish: { host: number; sandbox: number }[];
   egress: EgressPolicy;
   credentials: CredentialsPolicy;
+  authorization: AuthorizationPolicy;
+  domains: DomainsPolicy;
+  approvals: ApprovalsPolicy;
+  mcp: McpPolicy;
+  tripwires: TripwiresPolicy;
+  log: LogPolicy;
   /** Sizes are in bytes. `timeout` is in milliseconds: undefined when not given, and `Infinity` for `none`. */
   limits: { memory: number; cpus?: number; pids: number; disk: number; timeout?: number };
 }

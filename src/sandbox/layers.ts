@@ -9,6 +9,7 @@ import { hostFilesOf } from "../policy/host-files.ts";
 import type { Policy } from "../policy/types.ts";
 import { removeCgroups, type SandboxCgroups } from "../state/limits/cgroups.ts";
 import { removeTree, Workspace, type WorkspaceSummary } from "../state/workspace/index.ts";
+import { type Authorization, createAuthorization } from "./authorization.ts";
 import { Network } from "./network.ts";
 import { attemptAll } from "./reclaim.ts";
 import type { Restoration } from "./restore.ts";
@@ -34,6 +35,7 @@ export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation">
 
 /** The layers, once all are in place. */
 export interface Assembly {
+  authorization: Authorization;
   gateway: Gateway;
   workspace: Workspace;
   machine: Machine;
@@ -59,6 +61,7 @@ function secretGuard(broker: Broker): Assembly["refuseSecrets"] {
 export class Layers {
   readonly #options: LayerOptions;
   readonly #directory: string;
+  #authorization: Authorization | undefined;
   #broker: Broker | undefined;
   #network: Network | undefined;
   #workspace: Workspace | undefined;
@@ -74,6 +77,8 @@ export class Layers {
     const { progress = () => {}, restoration } = this.#options;
     const { tenant, agent, task } = policy;
     await requireFitStorage(this.#directory);
+    const authorization = await createAuthorization(id, policy, record);
+    this.#authorization = authorization;
     const broker = await Broker.create({
       policy: policy.credentials,
       identity: { run: id, tenant, agent, task },
@@ -115,7 +120,7 @@ export class Layers {
       throw restoration?.explain(error) ?? error;
     }
     await workspace.watch();
-    return { gateway, workspace, machine: this.#machine, env, hidden, image: image?.id, refuseSecrets };
+    return { authorization, gateway, workspace, machine: this.#machine, env, hidden, image: image?.id, refuseSecrets };
   }
 
   /** Egress and credentials are cut at once. `stopped` is called when nothing runs inside any more. */
@@ -123,6 +128,7 @@ export class Layers {
     const machine = this.#machine;
     let summary: WorkspaceSummary | undefined;
     machine?.stop();
+    this.#authorization?.approvals.close();
     const finishing = (async () => {
       await machine?.stopped;
       stopped();

@@ -40,12 +40,12 @@ export class Programs {
       });
     }
     const { machine, workspace, refuseSecrets } = this.#assembly;
-    const { terminal } = options;
+    const { terminal, parent = 1 } = options;
     const cwd = resolve(workspace.path, options.cwd ?? ".");
     const env = { ...(terminal && { TERM: "xterm-256color" }), ...this.#assembly.env, PWD: cwd, ...options.env };
     const start = machine.channel.prepare({ argv, cwd, env, terminal });
     refuseSecrets([cwd, ...argv, ...Object.values(options.env ?? {})]);
-    const seq = this.#log.record({ type: "exec", parent: 1, argv: abridge(argv), cwd, terminal: terminal && true });
+    const seq = this.#log.record({ type: "exec", parent, argv: abridge(argv), cwd, terminal: terminal && true });
     this.#first ??= seq;
     this.#running.add(seq);
     this.#attribute();

@@ -90,8 +90,8 @@ export class Sandbox implements AsyncDisposable {
 
   /** Runs a program to its end. No shell reads the command. A non-zero exit is a result, not an error. */
   async exec(command: readonly string[], options: ExecOptions = {}): Promise<ExecResult> {
-    const { cwd, env } = options;
-    const { exitCode, stdout, stderr } = await collect(() => this.spawn(command, { cwd, env }), options);
+    const { cwd, env, parent } = options;
+    const { exitCode, stdout, stderr } = await collect(() => this.spawn(command, { cwd, env, parent }), options);
     return { exitCode, stdout: stdout.toString(), stderr: stderr.toString() };
   }
 

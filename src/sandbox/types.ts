@@ -35,6 +35,8 @@ export interface SpawnOptions {
   cwd?: string;
   /** Added to the sandbox's environment. */
   env?: Record<string, string>;
+  /** The `seq` of the event that led to it, such as a tool call. */
+  parent?: number;
   /** Gives the program a terminal. All of its output then comes on `stdout`, unless `separateErrors` is set. */
   terminal?: { columns: number; rows: number; separateErrors?: boolean };
 }

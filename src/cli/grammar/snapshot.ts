@@ -1,20 +1,18 @@
 /** The grammar of pausing, snapshots and forks. */
 import type { Command } from "commander";
-import type { Handler } from "./program.ts";
+import { handler, JSON_FLAG, RUN } from "./shared.ts";
 
-const RUN = ["<run>", "an id, a unique prefix of one, or last"] as const;
-const JSON_FLAG = ["--json", "print JSON"] as const;
 const FILES_ONLY = ["--files-only", "leave out memory and running processes"] as const;
 
 async function load(name: "take" | "list" | "remove"): Promise<(...args: never[]) => Promise<void>> {
-  return (await import("./snapshots.ts"))[name];
+  return (await import("../snapshots.ts"))[name];
 }
 
-function addSnapshot(root: Command, handler: Handler): void {
+function addSaved(root: Command): void {
   const snapshot = root
     .command("snapshot")
     .description("save a live run, and print the snapshot's id")
-    .argument(...RUN)
+    .argument("<run>", RUN)
     .option("--expires <duration>", "how long to keep it (default: 1d)")
     .option(...FILES_ONLY)
     .option(...JSON_FLAG)
@@ -29,27 +27,27 @@ function addSnapshot(root: Command, handler: Handler): void {
   command("remove", "delete snapshots").argument("<snapshots...>", "ids, or unique prefixes of them");
 }
 
-export function register(root: Command, handler: Handler): void {
+export function addSnapshot(root: Command): void {
   const actions = { pause: "stop a live run's processes where they are", resume: "let a paused run go on" };
   for (const action of ["pause", "resume"] as const) {
     root
       .command(action)
       .description(actions[action])
-      .argument(...RUN)
+      .argument("<run>", RUN)
       .option(...JSON_FLAG)
-      .action(handler(async () => (await import("./pause.ts"))[action]));
+      .action(handler(async () => (await import("../pause.ts"))[action]));
   }
-  addSnapshot(root, handler);
+  addSaved(root);
   root
     .command("fork")
     .description("run a command in a copy of a live run, under the same policy")
     .usage("[options] RUN -- COMMAND [ARG...]")
-    .argument(...RUN)
+    .argument("<run>", RUN)
     .argument("<command...>")
     .option(...FILES_ONLY)
     .option("--apply", "apply the changes if the command succeeds")
     .option("--json", "print the receipt as JSON, on stderr")
-    .action(handler(async () => (await import("./fork.ts")).fork));
+    .action(handler(async () => (await import("../fork.ts")).fork));
   root.commands
     .find((command) => command.name() === "run")
     ?.option("--from <snapshot>", "start from a snapshot")

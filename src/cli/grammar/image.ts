@@ -1,13 +1,15 @@
 import type { Command } from "commander";
-import type { Handler } from "./program.ts";
+import { append, handler, JSON_FLAG } from "./shared.ts";
 
-const work = () => import("./image-commands.ts");
-const append = (value: string, earlier: string[] = []) => [...earlier, value];
+const work = () => import("../image-commands.ts");
 
-export function register(root: Command, handler: Handler): void {
+export function addImage(root: Command): void {
   const image = root.command("image").description("manage the images that --image runs");
   const command = (name: string, description: string) =>
-    image.command(name).description(description).option("--json", "print JSON");
+    image
+      .command(name)
+      .description(description)
+      .option(...JSON_FLAG);
   command("pull", "fetch an image from its registry, or bring it up to date")
     .argument("<ref>", "such as debian:12 or HOST/PATH:TAG")
     .action(handler(async () => (await work()).pull));

@@ -1,0 +1,75 @@
+/** Every gate's way to a verdict: the decision, its event, and a person's answer where the policy asks for one. */
+import type { Recorder } from "../evidence/events.ts";
+import type { Action, Authorize, Question, Ruling, Verdict } from "../policy/actions.ts";
+import type { Hold } from "./approvals/index.ts";
+import type { Decider } from "./decider.ts";
+import { loggable } from "./loggable.ts";
+
+const STRICTNESS = { allow: 0, ask: 1, deny: 2 };
+
+export class Authorizer {
+  readonly #decider: Decider;
+  readonly #hold: (hold: Hold) => Promise<Verdict>;
+  readonly #record: Recorder;
+  /** Each decides again on something that is under way. */
+  readonly #ongoing = new Set<() => void>();
+
+  constructor(decider: Decider, hold: (hold: Hold) => Promise<Verdict>, record: Recorder) {
+    this.#decider = decider;
+    this.#hold = hold;
+    this.#record = record;
+    for (const mark of decider.marks) record({ type: "policy", action: "mark", mark, parent: 1 });
+  }
+
+  readonly authorize: Authorize = (question) => {
+    const { effect, reason } = this.#decide(question);
+    if (effect === "ask") return this.#ask(question, reason);
+    return this.#conclude(question, { allowed: effect === "allow", reason, seq: question.parent });
+  };
+
+  /** For a connection, which could go on sending after the run has read what makes sending unsafe. */
+  whileAllowed(action: Action, prior: Ruling, withdrawn: (reason: string) => void): () => void {
+    const before = this.#decider.decide(action, prior);
+    const check = () => {
+      const { effect, reason } = this.#decider.decide(action, prior);
+      if (effect === "allow" || reason === before.reason) return;
+      this.#ongoing.delete(check);
+      withdrawn(reason);
+    };
+    this.#ongoing.add(check);
+    return () => void this.#ongoing.delete(check);
+  }
+
+  #decide({ actions, prior }: Question): Ruling {
+    return actions
+      .map((action) => this.#decider.decide(action, prior))
+      .reduce((worst, ruling) => (STRICTNESS[ruling.effect] > STRICTNESS[worst.effect] ? ruling : worst));
+  }
+
+  #log({ actions, target, event }: Question, decision: Ruling["effect"], reason: string, parent?: number): number {
+    return this.#record({ type: "tool", target, actions: loggable(actions), ...event, decision, reason, parent });
+  }
+
+  async #ask(question: Question, reason: string): Promise<Verdict> {
+    const { actions, target, signal } = question;
+    const shown = await question.shown();
+    const parent = this.#log(question, "ask", reason, question.parent);
+    const answer = await this.#hold({ actions, target, shown, reason, parent, signal });
+    // The run may have read something while it waited, for which a rule now denies this.
+    const now = this.#decide(question);
+    const denied = answer.allowed && now.effect === "deny";
+    return this.#conclude(question, denied ? { ...answer, allowed: false, reason: now.reason } : answer);
+  }
+
+  #conclude(question: Question, verdict: Verdict): Verdict {
+    const { allowed, reason } = verdict;
+    const seq = question.logsOutcome
+      ? verdict.seq
+      : this.#log(question, allowed ? "allow" : "deny", reason, verdict.seq);
+    const marks = allowed ? question.actions.flatMap((action) => this.#decider.observe(action)) : [];
+    for (const mark of marks)
+      this.#record({ type: "policy", action: "mark", mark, target: question.target, parent: seq });
+    if (marks.length > 0) for (const check of this.#ongoing) check();
+    return { allowed, reason, seq };
+  }
+}

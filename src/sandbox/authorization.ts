@@ -1,0 +1,27 @@
+/** Puts one run's decision point, approvals and protocol gates together. */
+import { Approvals } from "../authorization/approvals/index.ts";
+import { Authorizer } from "../authorization/authorizer.ts";
+import { createDecider } from "../authorization/decider.ts";
+import type { Recorder } from "../evidence/events.ts";
+import type { AuthorizationPort } from "../policy/ports.ts";
+import type { Policy } from "../policy/types.ts";
+
+export interface Authorization extends AuthorizationPort {
+  approvals: Approvals;
+}
+
+export async function createAuthorization(run: string, policy: Policy, record: Recorder): Promise<Authorization> {
+  const approvals = new Approvals({ run, policy, record });
+  const authorizer = new Authorizer(await createDecider(policy, run), (hold) => approvals.hold(hold), record);
+  const { authorize } = authorizer;
+  const mcp =
+    Object.keys(policy.mcp).length > 0
+      ? (await import("../authorization/mcp/remote.ts")).remoteMcpGates({ policy, authorize, record })
+      : undefined;
+  return {
+    approvals,
+    authorize,
+    gateFor: (request) => mcp?.(request),
+    whileAllowed: (...ongoing) => authorizer.whileAllowed(...ongoing),
+  };
+}
