@@ -1,5 +1,6 @@
 export type EventType =
   | "run.start"
+  | "task"
   | "exec"
   | "exit"
   | "dns"
@@ -38,6 +39,8 @@ export interface RunEvent extends EventInput {
   run: string;
   /** `run.start` has no cause and names itself. */
   parent: number;
+  /** Covers this event and all before it. */
+  hash?: string;
 }
 
 /**

@@ -17,6 +17,14 @@ function unwritable(path: string, cause: unknown): CofferdamError {
   });
 }
 
+/** Hears a live log. It is called before `record` returns, so before the action, and may itself record. */
+export interface Listener {
+  /** Every event that is written, in order. If this throws, the run fails. */
+  event(event: RunEvent): void;
+  /** A refusal that is only counted for now. An event with a `count` follows for it. */
+  folded?(event: EventInput): void;
+}
+
 /** Appends one run's events to its hash-chained log. */
 export class EventLog {
   /** The cause of events that name none. */
@@ -26,15 +34,19 @@ export class EventLog {
   readonly #key: KeyObject;
   readonly #files: { log: number; head: number };
   readonly #folder = new Folder();
-  readonly #listener: { event(event: RunEvent): void; failure(error: CofferdamError): void };
+  readonly #listeners = new Set<Listener>();
+  /** What listeners record waits here, so that each of them hears events in order. */
+  readonly #unheard: RunEvent[] = [];
+  readonly #onFailure: (error: CofferdamError) => void;
   #signing: NodeJS.Timeout | undefined;
   #folding: NodeJS.Timeout | undefined;
   #size = 0;
   #failure: CofferdamError | undefined;
 
-  constructor(run: string, listener: { event(event: RunEvent): void; failure(error: CofferdamError): void }) {
+  constructor(run: string, listener: Listener & { failure(error: CofferdamError): void }) {
     this.path = logPath(run);
-    this.#listener = listener;
+    this.#listeners.add(listener);
+    this.#onFailure = listener.failure;
     this.#head = { version: LOG_VERSION, run, seq: 0, hash: "", state: "open" };
     try {
       this.#key = signingKey({ create: true });
@@ -46,19 +58,34 @@ export class EventLog {
     }
   }
 
+  /** The `seq` of the last event. */
+  get seq(): number {
+    return this.#head.seq;
+  }
+
+  /** Gives the function that stops listening. */
+  listen(listener: Listener): () => void {
+    this.#listeners.add(listener);
+    return () => void this.#listeners.delete(listener);
+  }
+
   /** A `Recorder`. */
   readonly record = (event: EventInput): number => {
     if (this.#failure) throw this.#failure;
     if (event.decision === "deny" && event.count === undefined) {
       this.#folding ??= this.#later(() => this.#unfold(), FOLD.periodMs);
-      if (!this.#folder.admits(event)) return event.parent ?? this.parent;
+      if (!this.#folder.admits(event)) {
+        for (const listener of this.#listeners) listener.folded?.(event);
+        return event.parent ?? this.parent;
+      }
     }
+    const seq = this.#head.seq + 1;
     this.#guarded(() => {
       this.#append(event);
       if (event.decision === "allow") this.#signing ??= this.#later(() => this.#sign(), SIGN_WITHIN_MS);
       else this.#sign();
     });
-    return this.#head.seq;
+    return seq;
   };
 
   /** For what has happened already, and so cannot be stopped. It never throws: the listener hears of a failure. */
@@ -74,6 +101,7 @@ export class EventLog {
       if (this.#failure) return;
       this.#guarded(() => {
         this.#unfold();
+        this.#failure = new CofferdamError("log", "the run has ended");
         this.#append(last);
         this.#head.state = "ended";
         this.#sign();
@@ -81,7 +109,6 @@ export class EventLog {
     } finally {
       clearTimeout(this.#signing);
       clearTimeout(this.#folding);
-      this.#failure ??= new CofferdamError("log", "the run has ended");
       for (const file of Object.values(this.#files)) closeSync(file);
     }
   }
@@ -91,7 +118,7 @@ export class EventLog {
       action();
     } catch (cause) {
       this.#failure = unwritable(this.path, cause);
-      this.#listener.failure(this.#failure);
+      this.#onFailure(this.#failure);
       throw this.#failure;
     }
   }
@@ -120,7 +147,10 @@ export class EventLog {
     if (writeSync(this.#files.log, line) < size) throw new Error("the disk is full");
     head.seq = event.seq;
     head.hash = hash;
-    this.#listener.event(event);
+    event.hash = hash;
+    if (this.#unheard.push(event) > 1) return;
+    for (const next of this.#unheard) for (const listener of this.#listeners) listener.event(next);
+    this.#unheard.length = 0;
   }
 
   #sign(): void {
