@@ -1,19 +1,23 @@
-import type { Recorder } from "../../evidence/events.ts";
-import type { Action, Verdict } from "../../policy/actions.ts";
+/**
+ * A hold leaves `#held` in the same synchronous step that logs its one outcome. That step is the whole of "once":
+ * whichever of an answer, the deadline, a withdrawal and the run's end comes second finds nothing.
+ */
+import { createHash, randomBytes } from "node:crypto";
+import { messageOf } from "../../errors.ts";
+import type { EventInput, Recorder } from "../../evidence/events.ts";
+import type { Verdict } from "../../policy/actions.ts";
 import type { Policy } from "../../policy/types.ts";
+import { formatDuration } from "../../policy/units.ts";
+import { Allowance } from "./allowance.ts";
+import { checkAnswer, findId, notHeld } from "./answer.ts";
+import { Grants } from "./grants.ts";
+import type { Approval, ApprovalAnswer, ApprovalCallback, Hold, Via } from "./types.ts";
 
-/** An action that waits for a person. */
-export interface Hold {
-  actions: Action[];
-  target: string;
-  /** Exactly what will happen. */
-  shown: Record<string, string>;
-  /** Why the policy asks. */
-  reason: string;
-  /** The logged `ask` decision. */
-  parent: number;
-  signal?: AbortSignal;
-}
+export type { Hold } from "./types.ts";
+
+const MOST_REMEMBERED = 1000;
+const ENDED = { via: "end", reason: "the run ended before anyone answered" };
+const WITHDRAWN = { via: "withdrawn", reason: "whoever asked has gone" };
 
 export interface ApprovalsOptions {
   run: string;
@@ -21,15 +25,159 @@ export interface ApprovalsOptions {
   record: Recorder;
 }
 
+interface Held {
+  approval: Approval;
+  size: number;
+  over: AbortController;
+  resolve(verdict: Verdict): void;
+  reject(error: unknown): void;
+}
+
+type Outcome = Partial<EventInput> & { reason: string; via: string };
+
 /** One run's held actions and grants. */
 export class Approvals {
-  constructor(_options: ApprovalsOptions) {}
+  readonly #options: ApprovalsOptions;
+  readonly #allowance: Allowance;
+  readonly #grants = new Grants();
+  readonly #held = new Map<string, Held>();
+  /** What became of the latest, to tell an answer that comes late. */
+  readonly #past = new Map<string, string>();
+  readonly #listeners: [Via, ApprovalCallback][] = [];
+  #closed = false;
+
+  constructor(options: ApprovalsOptions) {
+    this.#options = options;
+    this.#allowance = new Allowance(options.policy.approvals);
+  }
+
+  listen(via: Via, callback: ApprovalCallback): void {
+    this.#listeners.push([via, callback]);
+  }
 
   /** Logs the answer as an `approval` event before it settles. */
-  async hold({ parent }: Hold): Promise<Verdict> {
-    return { allowed: false, reason: "nobody answered", seq: parent };
+  async hold({ actions, target, shown, reason, parent: seq, signal }: Hold): Promise<Verdict> {
+    if (this.#closed || signal?.aborted) return this.#log({ target, seq }, false, this.#closed ? ENDED : WITHDRAWN);
+    const text = JSON.stringify({ actions, shown, reason });
+    const digest = createHash("sha256").update(text).digest("hex");
+    const granted = this.#granted(digest);
+    if (granted) return this.#log({ target, seq }, true, granted);
+    const size = Buffer.byteLength(text);
+    const excess = this.#allowance.admit(size, [...this.#held.values()]);
+    if (excess) return this.#log({ target, seq }, false, { via: "limit", reason: excess });
+
+    const { run, policy } = this.#options;
+    const { tenant, agent } = policy;
+    const now = Date.now();
+    const [asked, expires] = [now, now + policy.approvals.timeout].map((time) => new Date(time).toISOString());
+    const id = randomBytes(16).toString("hex");
+    const approval: Approval = { id, run, tenant, agent, target, ...JSON.parse(text), seq, digest, asked, expires };
+    return new Promise((resolve, reject) => {
+      const held = { approval, size, over: new AbortController(), resolve, reject };
+      this.#held.set(id, held);
+      const timer = setTimeout(() => this.#expire(held), policy.approvals.timeout);
+      held.over.signal.addEventListener("abort", () => clearTimeout(timer));
+      signal?.addEventListener("abort", () => this.#settle(held, false, WITHDRAWN), { signal: held.over.signal });
+      for (const [via, callback] of this.#listeners) void this.#consult(held, via, callback);
+    });
+  }
+
+  /** The ids of what is held, oldest first, and of what lately was. */
+  ids(): { held: string[]; past: string[] } {
+    return { held: [...this.#held.keys()], past: [...this.#past.keys()] };
+  }
+
+  list(): Approval[] {
+    return [...this.#held.values()].map(({ approval }) => structuredClone(approval));
+  }
+
+  get(reference: string): Approval {
+    return structuredClone(this.#find(reference).approval);
+  }
+
+  /** Throws, and changes nothing, unless the answer is well formed and the action is still held. */
+  answer(reference: string, given: ApprovalAnswer, via: Via): Approval {
+    const answer = checkAnswer(given);
+    const held = this.#find(reference);
+    const { approved, by, uses, span } = answer;
+    const { id, digest } = held.approval;
+    const reason = [approved ? "it was approved" : "approval was denied", answer.reason ?? []].flat().join(": ");
+    const widened = approved ? { uses, for: span && formatDuration(span) } : {};
+    const seq = this.#settle(held, approved, { reason, by, via, ...widened });
+    if (seq === undefined) throw notHeld(id, "the log cannot be written");
+    if (!approved) return held.approval;
+    this.#grants.add(digest, answer, { id, seq, via });
+    for (const twin of this.#held.values()) {
+      const granted = twin.approval.digest === digest && !this.#expireIfDue(twin) && this.#granted(digest);
+      if (granted) this.#settle(twin, true, granted);
+    }
+    return held.approval;
   }
 
   /** Denies all that is held, and all that comes later. */
-  close(): void {}
+  close(): void {
+    this.#closed = true;
+    for (const held of this.#held.values()) this.#settle(held, false, ENDED);
+  }
+
+  #find(reference: string): Held {
+    const id = findId(reference, [...this.#held.keys(), ...this.#past.keys()]) ?? "";
+    const held = this.#held.get(id);
+    if (held && !this.#closed && !this.#expireIfDue(held)) return held;
+    throw notHeld(reference, this.#past.get(id) ?? (this.#closed ? "its run has ended" : "no action has that id"));
+  }
+
+  #granted(digest: string): Outcome | undefined {
+    const grant = this.#closed ? undefined : this.#grants.use(digest);
+    return grant && { reason: "it was approved before", via: "grant", by: grant.by, grant: grant.seq };
+  }
+
+  /** A timer is late in a process that was stopped or busy, or on a machine that slept. */
+  #expireIfDue(held: Held): boolean {
+    const due = Date.now() >= Date.parse(held.approval.expires);
+    if (due) this.#expire(held);
+    return due;
+  }
+
+  #expire(held: Held): void {
+    const reason = `nobody approved it within ${formatDuration(this.#options.policy.approvals.timeout)}`;
+    this.#settle(held, false, { via: "timeout", reason });
+  }
+
+  async #consult(held: Held, via: Via, callback: ApprovalCallback): Promise<void> {
+    const { signal } = held.over;
+    try {
+      const answer = signal.aborted ? undefined : await callback(structuredClone(held.approval), { signal });
+      if (answer === undefined || signal.aborted) return;
+      this.answer(held.approval.id, typeof answer === "boolean" ? { approved: answer } : answer, via);
+    } catch (error) {
+      // The message is the host's own, so it is for the log and not for the workload.
+      this.#settle(held, false, { via, reason: `the ${via} failed`, error: messageOf(error).slice(0, 500) });
+    }
+  }
+
+  /** Gives the event's `seq`, unless the hold was over already or the log failed. */
+  #settle(held: Held, allowed: boolean, outcome: Outcome): number | undefined {
+    const { id } = held.approval;
+    if (!this.#held.delete(id)) return undefined;
+    this.#past.set(id, outcome.reason);
+    if (this.#past.size > MOST_REMEMBERED) this.#past.delete(this.#past.keys().next().value as string);
+    try {
+      // With a count it is not folded into a flood of refusals, which would lose who decided.
+      const verdict = this.#log(held.approval, allowed, { id, ...outcome, count: allowed ? undefined : 1 });
+      held.resolve(verdict);
+      return verdict.seq;
+    } catch (error) {
+      held.reject(error);
+      return undefined;
+    } finally {
+      held.over.abort();
+    }
+  }
+
+  #log({ target, seq: parent }: Pick<Approval, "target" | "seq">, allowed: boolean, outcome: Outcome): Verdict {
+    const decision = allowed ? "allow" : "deny";
+    const seq = this.#options.record({ type: "approval", parent, decision, target, ...outcome });
+    return { allowed, reason: outcome.reason, seq };
+  }
 }

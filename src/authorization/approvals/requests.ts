@@ -1,0 +1,11 @@
+/** What other processes of the same user ask of a run's approvals, over its control socket. */
+import type { Approvals } from "./index.ts";
+import type { ApprovalAnswer, Via } from "./types.ts";
+
+export type ApprovalsRequest =
+  { verb: "ids" } | { verb: "get"; id: string } | { verb: "answer"; id: string; answer: ApprovalAnswer; via: Via };
+
+export function serveApprovals(approvals: Approvals, request: ApprovalsRequest): unknown {
+  if (request.verb === "answer") return approvals.answer(request.id, request.answer, request.via);
+  return request.verb === "get" ? approvals.get(request.id) : approvals.ids();
+}

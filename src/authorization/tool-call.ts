@@ -1,0 +1,56 @@
+import { CofferdamError, messageOf } from "../errors.ts";
+import type { Question } from "../policy/actions.ts";
+
+const LONGEST_NAME = 256;
+
+/** A tool that the host application is about to call. */
+export interface ToolCall {
+  tool: string;
+  /** Its arguments, as JSON can hold them. They are copied at once: call the tool with these, unchanged. */
+  input?: Record<string, unknown>;
+  /** The `seq` of the event that led to it. */
+  parent?: number;
+  /** Withdraws the call if it is held, which denies it. */
+  signal?: AbortSignal;
+}
+
+const refusal = (problem: string, fix: string) => new CofferdamError("run", problem, { fix });
+
+/** JSON would show a Map or an Error as `{}` and NaN as null, and so a rule and a person would judge another call. */
+function faithful(_key: string, value: unknown): unknown {
+  const isOpaque = typeof value === "object" && !/^\[object (Object|Array|Null)]$/.test({}.toString.call(value));
+  if (isOpaque || typeof value === "function" || (typeof value === "number" && !Number.isFinite(value))) {
+    throw new Error(`it holds ${typeof value === "number" ? value : {}.toString.call(value)}`);
+  }
+  return value;
+}
+
+function copy(input: unknown): Record<string, unknown> {
+  try {
+    const value = JSON.parse(JSON.stringify(input, faithful));
+    if (typeof value === "object" && value !== null && !Array.isArray(value)) return value;
+    throw new Error("it is not an object");
+  } catch (error) {
+    throw refusal(`a tool's input cannot be judged: ${messageOf(error).split("\n")[0]}`, "Give a plain JSON object.");
+  }
+}
+
+export function toolQuestion({ tool, input: given = {}, parent, signal }: ToolCall): Question {
+  if (typeof tool !== "string" || tool === "" || tool.length > LONGEST_NAME) {
+    throw refusal(
+      "a tool call names no tool",
+      `Give { tool, input }, with a name of up to ${LONGEST_NAME} characters.`,
+    );
+  }
+  if (parent !== undefined && !(Number.isInteger(parent) && parent > 0)) {
+    throw refusal("a tool call's parent is no event", "Give the seq of an event in this run's log.");
+  }
+  const input = copy(given);
+  return {
+    actions: [{ kind: "tool", tool, input }],
+    target: tool,
+    shown: () => ({ tool, input: JSON.stringify(input, null, 2) }),
+    parent,
+    signal,
+  };
+}
