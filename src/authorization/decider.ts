@@ -1,5 +1,8 @@
 import type { Action, Ruling } from "../policy/actions.ts";
+import { formatShortRule } from "../policy/authorization/index.ts";
 import type { Policy } from "../policy/types.ts";
+import { defaultRuling } from "./rules/defaults.ts";
+import { ruleMatches } from "./rules/match.ts";
 
 export type Mark = "untrusted" | "sensitive";
 
@@ -13,10 +16,20 @@ export interface Decider {
   readonly marks: readonly Mark[];
 }
 
-export async function createDecider(_policy: Policy, _run: string): Promise<Decider> {
-  return {
-    decide: (_action, prior) => prior ?? { effect: "ask", reason: "no rule allows it" },
-    observe: () => [],
-    marks: [],
+const VERBS = { deny: "denied", ask: "held", allow: "allowed" };
+
+export async function createDecider({ authorization }: Policy, _run: string): Promise<Decider> {
+  const decide = (action: Action, prior?: Ruling): Ruling => {
+    if (prior && (action.kind === "http" || action.kind === "connect")) return prior;
+    for (const effect of ["deny", "ask", "allow"] as const) {
+      if (effect === "allow" && action.kind === "mcp" && action.definition === "changed")
+        return { effect: "ask", reason: "the tool's definition has changed" };
+      const rule = authorization[effect].find((one) =>
+        ruleMatches(one, action, effect === "allow" ? "surely" : "might"),
+      );
+      if (rule) return { effect, reason: `${VERBS[effect]} by the rule ${formatShortRule(rule)}` };
+    }
+    return defaultRuling(action, authorization.protectedBranches);
   };
+  return { decide, observe: () => [], marks: [] };
 }

@@ -1,16 +1,24 @@
-import * as z from "zod/mini";
+import { formatRule } from "../egress/index.ts";
+import type { AuthorizationPolicy, ShortRule, Source } from "./schema.ts";
 
-const fields = z.strictObject({});
-
-/** The value of a policy's `authorization` key. */
-export const authorizationSchema = z.prefault(fields, {});
-export type AuthorizationInput = z.input<typeof fields>;
-export type AuthorizationPolicy = z.output<typeof authorizationSchema>;
+export * from "./schema.ts";
 
 /** The same, with each host path in it replaced. */
-export function mapAuthorizationPaths(
-  policy: AuthorizationPolicy,
-  _map: (path: string) => string,
-): AuthorizationPolicy {
-  return policy;
+export function mapAuthorizationPaths(policy: AuthorizationPolicy, map: (path: string) => string): AuthorizationPolicy {
+  return { ...policy, cedar: policy.cedar.map(map) };
+}
+
+function flow(value: unknown, key?: string): string {
+  if (Array.isArray(value))
+    return value.length === 1 ? flow(value[0]) : `[${value.map((one) => flow(one)).join(", ")}]`;
+  if (typeof value === "string") return /^[\w/][\w./:*-]*$/.test(value) ? value : JSON.stringify(value);
+  if (typeof value !== "object" || value === null) return String(value);
+  if (key === "host" && "host" in value) return formatRule(value as { host: string });
+  const entries = Object.entries(value).filter(([, inner]) => inner !== undefined);
+  return `{ ${entries.map(([name, inner]) => `${name}: ${flow(inner, name)}`).join(", ")} }`;
+}
+
+/** A rule as a policy would spell it on one line. */
+export function formatShortRule(rule: ShortRule | Source): string {
+  return "tool" in rule || "mcp" in rule || "sql" in rule || "push" in rule ? flow(rule) : formatRule(rule);
 }
