@@ -36,6 +36,8 @@ export interface View {
   seeds: Record<string, string>;
   /** Host paths that must not show through a system directory or a toolchain. */
   hidden: string[];
+  /** Files inside, by absolute path or `~/`, whose opening is logged as `{ type: "file", action: "read", target }`. */
+  watched?: string[];
 }
 
 export type Limit = "memory" | "disk" | "pids" | "timeout";
