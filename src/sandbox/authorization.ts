@@ -2,8 +2,9 @@
 import { Approvals } from "../authorization/approvals/index.ts";
 import { Authorizer } from "../authorization/authorizer.ts";
 import { createDecider } from "../authorization/decider.ts";
+import { mayBePush } from "../authorization/git/claims.ts";
 import type { Recorder } from "../evidence/events.ts";
-import type { AuthorizationPort } from "../policy/ports.ts";
+import type { AuthorizationPort, GatedRequest } from "../policy/ports.ts";
 import type { Policy } from "../policy/types.ts";
 
 export interface Authorization extends AuthorizationPort {
@@ -18,10 +19,12 @@ export async function createAuthorization(run: string, policy: Policy, record: R
     Object.keys(policy.mcp).length > 0
       ? (await import("../authorization/mcp/remote.ts")).remoteMcpGates({ policy, authorize, record })
       : undefined;
+  const git = async (gated: GatedRequest) =>
+    (await import("../authorization/git/gate.ts")).gatePush(gated, authorize, record);
   return {
     approvals,
     authorize,
-    gateFor: (request) => mcp?.(request),
+    gateFor: (request) => mcp?.(request) ?? (mayBePush(request) ? git : undefined),
     whileAllowed: (...ongoing) => authorizer.whileAllowed(...ongoing),
   };
 }
