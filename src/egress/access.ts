@@ -8,6 +8,7 @@ import {
   decideTunnel,
   findDenial,
   namesHost,
+  openedBy,
   type Rules,
   undoneBy,
 } from "../policy/egress/decide.ts";
@@ -37,11 +38,11 @@ export class Access {
     this.#rules = this.#checked(rules);
   }
 
-  static async create({ allow, deny }: EgressPolicy): Promise<Access> {
+  static async create({ allow, ask, deny }: EgressPolicy): Promise<Access> {
     const presets = allow.filter((rule) => "registry" in rule);
     const registries =
       presets.length > 0 ? await (await import("./registries/index.ts")).resolveRegistries(presets) : [];
-    return new Access({ allow: allow.filter(namesHost), deny }, registries);
+    return new Access({ allow: allow.filter(namesHost), ask, deny }, registries);
   }
 
   /** For a run that has started. */
@@ -61,7 +62,7 @@ export class Access {
   #checked(rules: Rules): Rules {
     checkTunnels(rules);
     for (const { registry, endpoint } of this.#endpoints) {
-      const tunnel = rules.allow.find((rule) => "tcp" in rule && matches(rule, endpoint));
+      const tunnel = [...rules.allow, ...rules.ask].find((rule) => "tcp" in rule && matches(rule, endpoint));
       if (tunnel) throw undoneBy(tunnel, { registry });
     }
     return rules;
@@ -96,13 +97,15 @@ export class Access {
     for (const { registry, endpoint } of presets) {
       const verdict = endpoint.judge(request);
       const about = { registry, package: verdict.package, version: verdict.version };
-      if (!("refused" in verdict)) return { ...allowedByPreset(registry), about, served: { endpoint, verdict } };
+      if (!("refused" in verdict)) {
+        return { ...openedBy(this.#rules, { registry }, request), about, served: { endpoint, verdict } };
+      }
       if (!refusal || verdict.package) refusal = { effect: "deny", reason: verdict.refused, fix: verdict.fix, about };
     }
     // Deny beats allow: a rule for the host does not bring back a package that a list refuses.
     if (refusal?.about?.package) return refusal;
     const decision = decideRequest(this.#rules, request);
-    return decision.effect === "allow" ? decision : (refusal ?? decision);
+    return decision.effect === "deny" ? (refusal ?? decision) : decision;
   }
 }
 

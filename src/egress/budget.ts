@@ -1,7 +1,8 @@
-import { Transform } from "node:stream";
+import type { Transform } from "node:stream";
 import type { Recorder } from "../evidence/events.ts";
 import type { EgressPolicy } from "../policy/egress/index.ts";
 import { formatSize } from "../policy/units.ts";
+import { checkpoint } from "./checkpoint.ts";
 import { Refused } from "./refusal.ts";
 
 type Kind = keyof EgressPolicy["budget"];
@@ -37,16 +38,7 @@ export class Budget {
 
   /** Passes bytes on until the budget is spent, then fails with `Refused`. */
   meter(): Transform {
-    return new Transform({
-      transform: (chunk: Buffer, _encoding, done) => {
-        try {
-          this.send(chunk.length);
-        } catch (error) {
-          return done(error as Error);
-        }
-        done(null, chunk);
-      },
-    });
+    return checkpoint((piece) => this.send(piece.length));
   }
 
   #check(kind: Kind, amount: number): void {

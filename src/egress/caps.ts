@@ -14,6 +14,9 @@ export const CAPS = {
   /** Bodies that are held whole to be signed: each, and all of a run's at once. */
   signedBody: 16 * 1024 * 1024,
   heldBodies: 64 * 1024 * 1024,
+  /** The body of a request that is held for a person, and how long it may fall silent before its end. */
+  shownBody: 16 * 1024 * 1024,
+  shownBodyTime: 10_000,
   /** For each of a look-up, a connection and a TLS handshake. */
   connectTime: 15_000,
   /** A connection that carries no request. */

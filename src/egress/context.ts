@@ -1,7 +1,7 @@
 import type { Duplex } from "node:stream";
 import type { Recorder } from "../evidence/events.ts";
 import type { EgressPolicy } from "../policy/egress/index.ts";
-import type { CredentialPort, Destination } from "../policy/ports.ts";
+import type { AuthorizationPort, CredentialPort, Destination, WatchPort } from "../policy/ports.ts";
 import type { Access } from "./access.ts";
 import type { Budget } from "./budget.ts";
 import type { Caps } from "./caps.ts";
@@ -15,6 +15,8 @@ export interface Context {
   caps: Caps;
   record: Recorder;
   credentials: CredentialPort;
+  authorization: AuthorizationPort;
+  watch: WatchPort | undefined;
   access: Access;
   budget: Budget;
   authority: Authority;

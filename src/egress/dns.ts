@@ -3,6 +3,7 @@ import type { Socket } from "node:net";
 import { type Answer, type DecodedPacket, decode, encode, type Question } from "dns-packet";
 import type { Recorder } from "../evidence/events.ts";
 import { canonicalHost, isLocalhost } from "../policy/egress/host.ts";
+import type { WatchPort } from "../policy/ports.ts";
 import type { Access } from "./access.ts";
 import type { NameTable } from "./names.ts";
 
@@ -19,11 +20,13 @@ export class Resolver {
   readonly #names: NameTable;
   readonly #access: Access;
   readonly #record: Recorder;
+  readonly #watch: WatchPort | undefined;
 
-  constructor(names: NameTable, access: Access, record: Recorder) {
+  constructor(names: NameTable, access: Access, record: Recorder, watch: WatchPort | undefined) {
     this.#names = names;
     this.#access = access;
     this.#record = record;
+    this.#watch = watch;
   }
 
   /** Undefined for what deserves no reply. */
@@ -67,6 +70,11 @@ export class Resolver {
 
   /** Undefined where there is no such name. */
   #answer({ name, type }: Question): Answer[] | undefined {
+    const stopped = this.#watch?.name(name);
+    if (stopped) {
+      this.#record({ type: "dns", decision: "deny", target: name, reason: stopped.refused });
+      return undefined;
+    }
     const host = canonicalHost(name);
     if (!host) {
       this.#record({ type: "dns", decision: "deny", target: name, reason: "it is no host name" });

@@ -4,7 +4,7 @@ import { CofferdamError, errnoOf } from "../errors.ts";
 import type { Recorder } from "../evidence/events.ts";
 import { pemCertificates } from "../host-trust.ts";
 import { type EgressPolicy, parseRule } from "../policy/egress/index.ts";
-import type { CredentialPort, GuestSetup } from "../policy/ports.ts";
+import type { AuthorizationPort, CredentialPort, GuestSetup, WatchPort } from "../policy/ports.ts";
 import { Access } from "./access.ts";
 import { Budget } from "./budget.ts";
 import { CAPS, type Caps } from "./caps.ts";
@@ -20,6 +20,8 @@ export interface GatewayOptions {
   runId: string;
   record: Recorder;
   credentials: CredentialPort;
+  authorization: AuthorizationPort;
+  watch?: WatchPort;
   caps?: Partial<Caps>;
 }
 
@@ -37,12 +39,17 @@ export class Gateway {
   #switchboard: Promise<Switchboard> | undefined;
   #closed = false;
 
-  private constructor({ policy, runId, record, credentials, caps }: GatewayOptions, access: Access) {
+  private constructor(
+    { policy, runId, record, credentials, authorization, watch, caps }: GatewayOptions,
+    access: Access,
+  ) {
     this.#context = {
       policy,
       runId,
       record,
       credentials,
+      authorization,
+      watch,
       access,
       caps: { ...CAPS, ...caps },
       budget: new Budget(policy.budget, record),
@@ -50,11 +57,11 @@ export class Gateway {
       upstreamCa: policy.upstreamCa.flatMap(readCertificateFile),
     };
     this.names = new NameTable(this.#context.caps.names);
-    this.#resolver = new Resolver(this.names, access, record);
+    this.#resolver = new Resolver(this.names, access, record, watch);
 
     const { authority, upstreamCa } = this.#context;
     const setups = [
-      guestTrust(authority.certificate, policy.allow.length > 0 ? upstreamCa : undefined),
+      guestTrust(authority.certificate, policy.allow.length + policy.ask.length > 0 ? upstreamCa : undefined),
       ...access.registries.map((registry) => registry.setup),
     ];
     this.setup = {

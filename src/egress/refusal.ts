@@ -1,3 +1,4 @@
+import type { Refusal } from "../policy/ports.ts";
 import { shellWord } from "../text.ts";
 
 export interface Grounds {
@@ -25,6 +26,10 @@ export function explain({ reason, rule, fix }: Grounds, target: string, run: str
   const advice = fix ?? ask;
   const error = `cofferdam refused ${target}: ${reason}${advice ? `. ${advice}` : ""}`;
   return { error, decision: "deny", target, reason, rule, fix: advice };
+}
+
+export function throwIfRefused(refusal: Refusal | undefined): void {
+  if (refusal) throw new Refused({ reason: refusal.refused, fix: refusal.fix });
 }
 
 /** For a `catch` that leaves any other failure for later. */

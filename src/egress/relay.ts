@@ -1,9 +1,11 @@
 /** Bytes under a `tcp://` rule, and those of a WebSocket. */
 import type { OnReadOpts, Socket } from "node:net";
 import { Duplex, PassThrough, pipeline, type Transform } from "node:stream";
+import type { Action, Ruling, Verdict } from "../policy/actions.ts";
+import { checkpoint } from "./checkpoint.ts";
 import { type Connection, type Context, ignore } from "./context.ts";
 import type { Dialer } from "./dial.ts";
-import { unlessRefused } from "./refusal.ts";
+import { Refused, throwIfRefused, unlessRefused } from "./refusal.ts";
 import { report } from "./report.ts";
 import type { Router } from "./routes.ts";
 
@@ -28,20 +30,29 @@ function cutTogether(from: Socket, to: Socket): void {
   else from.once("close", cut);
 }
 
-/** Sends the client's bytes upstream within the budget, and ties the two sockets' fates. Each may half-close. */
-export function couple(context: Context, client: Socket, upstream: Socket, failed: (error: unknown) => void): void {
-  const { budget, caps } = context;
+/** Sends the client's bytes upstream, past `inspect` and within the budget, and ties the two sockets' fates. Each may half-close. */
+export function couple(
+  { budget, caps }: Context,
+  client: Socket,
+  upstream: Socket,
+  failed: (error: unknown) => void,
+  inspect: ((piece: Buffer) => void) | undefined,
+): void {
   client.allowHalfOpen = upstream.allowHalfOpen = true;
   upstream.setTimeout(0);
   client.setTimeout(caps.idleTime, () => client.destroy());
   cutTogether(client, upstream);
   cutTogether(upstream, client);
-  if (!budget.countsBytes) return void client.pipe(upstream);
-  const meter = budget.meter().on("error", (error) => {
+  if (!budget.countsBytes && !inspect) return void client.pipe(upstream);
+  const step = checkpoint((piece) => {
+    inspect?.(piece);
+    budget.send(piece.length);
+  });
+  step.on("error", (error) => {
     failed(error);
     client.destroy(error);
   });
-  client.pipe(meter).pipe(upstream);
+  client.pipe(step).pipe(upstream);
 }
 
 /**
@@ -63,18 +74,55 @@ function copyTo(client: Socket, resume: () => void): OnReadOpts {
   };
 }
 
-/** Serves a connection that a `tcp://` rule allows. */
+/** A paused socket does not notice that its peer has gone. */
+function whenGone(client: Socket): AbortSignal {
+  const controller = new AbortController();
+  const abort = () => controller.abort();
+  if (client.destroyed) abort();
+  else client.once("close", abort).once("end", abort).read(0);
+  return controller.signal;
+}
+
+function authorizeConnection(
+  context: Context,
+  client: Socket,
+  connection: Connection,
+  action: Action,
+  prior: Ruling,
+): Verdict | Promise<Verdict> {
+  const { target, parent } = connection;
+  return context.authorization.authorize({
+    ...{ actions: [action], prior, target, parent, logsOutcome: true },
+    event: { type: "egress", protocol: "tcp", actions: undefined },
+    shown: () => ({ connection: `tcp://${target}`, note: "Whatever is then sent on it is not shown or asked about." }),
+    get signal() {
+      return whenGone(client);
+    },
+  });
+}
+
+/** Serves a connection that a `tcp://` rule opens. */
 export async function relay(
   { context, router, dialer }: { context: Context; router: Router; dialer: Dialer },
   client: Socket,
   connection: Connection,
-  reason: string,
+  ruling: Ruling,
 ): Promise<void> {
-  const { budget, caps, credentials, record } = context;
+  const { authorization, budget, caps, credentials, record, watch } = context;
   const { destination, target } = connection;
   let { parent } = connection;
   const failed = (error: unknown) => report(context, { parent, target, protocol: "tcp" }, error);
   try {
+    const action: Action = { kind: "connect", ...destination };
+    const { allowed, reason, seq } = await authorizeConnection(context, client, connection, action, ruling);
+    parent = seq;
+    if (!allowed) throw new Refused({ reason });
+    const release = authorization.whileAllowed(action, ruling, (reason) => {
+      failed(new Refused({ reason: `it was cut, since ${reason}` }));
+      reset(client);
+    });
+    if (client.destroyed) release();
+    else client.once("close", release);
     // Under a wildcard rule the name itself carries data out.
     budget.open(destination.host.length);
     const finding = router.find(destination, "tcp");
@@ -97,7 +145,8 @@ export async function relay(
       route,
       route.proxy ? undefined : copyTo(client, () => upstream.resume()),
     );
-    couple(context, client, upstream, failed);
+    const look = watch?.stream(destination, undefined, parent);
+    couple(context, client, upstream, failed, look && ((piece) => throwIfRefused(look(piece))));
     if (route.proxy) upstream.pipe(client);
     else upstream.once("end", () => client.end()).resume();
   } catch (error) {

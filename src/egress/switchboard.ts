@@ -38,7 +38,7 @@ export class Switchboard {
   async serve(raw: Socket, connection: Connection): Promise<void> {
     const { access } = this.context;
     const tunnel = access.decideTunnel(connection.destination);
-    if (tunnel.effect === "allow") return relay(this, raw, connection, tunnel.reason);
+    if (tunnel.effect !== "deny") return relay(this, raw, connection, tunnel);
 
     // A refusal waits for the request, to which it can be told. One that never comes must not hide the attempt.
     const decision = access.decideDestination(connection.destination);
@@ -78,7 +78,7 @@ export class Switchboard {
   #needsTunnel(connection: Connection, what: string): Grounds {
     const decision = this.context.access.decideTunnel(connection.destination);
     // A rule that came while this connection was open applies from the next one.
-    if (decision.effect === "allow") return { reason: what, fix: "Connect again" };
+    if (decision.effect !== "deny") return { reason: what, fix: "Connect again" };
     return connection.objection ?? { reason: `${what}, and ${decision.reason}`, rule: decision.rule };
   }
 

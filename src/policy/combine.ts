@@ -145,6 +145,7 @@ function* outsideProfile({ profile, isolation, image, egress, credentials, publi
   if (!sealed) return;
   const grants: [string, KeyPath, unknown[]][] = [
     ["egress", ["egress", "allow", 0], egress.allow],
+    ["egress", ["egress", "ask", 0], egress.ask],
     ["credentials", ["credentials"], Object.keys(credentials)],
     ["published ports", ["publish", 0], publish],
   ];

@@ -90,7 +90,13 @@ export class Layers {
     const refuseSecrets = secretGuard(broker);
     refuseSecrets([...command, ...Object.values(policy.env)]);
 
-    const gateway = await Gateway.create({ policy: policy.egress, runId: id, record, credentials: broker });
+    const gateway = await Gateway.create({
+      policy: policy.egress,
+      runId: id,
+      record,
+      credentials: broker,
+      authorization,
+    });
     this.#network = new Network(gateway, note);
 
     gateway.names.inherit(restoration?.names ?? []);

@@ -97,7 +97,11 @@ export class Supervisor {
     this.ended = new Promise<void>((resolve) => {
       this.#windUp = resolve;
     }).then(() => this.#cleanUp(warnings));
-    const granted = { allow: policy.egress.allow.map(formatRule), credentials: Object.keys(policy.credentials) };
+    const granted = {
+      allow: policy.egress.allow.map(formatRule),
+      ask: policy.egress.ask.map(formatRule),
+      credentials: Object.keys(policy.credentials),
+    };
     const origin = { profile, policy: policy.source, continues: options.continue, from: restoration?.id };
     this.log.record({ type: "run.start", version: LOG_VERSION, ...who, ...origin, ...granted });
   }

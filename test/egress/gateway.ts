@@ -12,6 +12,8 @@ import { onTestFinished, vi } from "vitest";
 import { createScrubber, Secrets } from "../../src/credentials/scrubber.ts";
 import { Gateway } from "../../src/egress/index.ts";
 import { egressSchema } from "../../src/policy/egress/index.ts";
+import { resolvePolicy } from "../../src/policy/load.ts";
+import { createAuthorization } from "../../src/sandbox/authorization.ts";
 import { listen, startUpstream, type UpstreamOptions } from "../support/upstream.ts";
 
 export const eventually = (check) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
@@ -57,18 +59,21 @@ export async function tcpServer(onConnection, host = "db.example.test") {
  * A gateway that ends with the test. In place of a sandbox's network, each destination has a loopback port whose
  * connections arrive as meant for it. `secret` is scrubbed from every response.
  */
-export async function startGateway(egress, { secret, credentials, caps, record } = {}) {
+export async function startGateway(egress, { secret, credentials, caps, record, watch, policy } = {}) {
   const events = [];
+  const log = (event) => {
+    record?.(event);
+    return events.push({ seq: events.length + 1, ...event });
+  };
   const secrets = new Secrets();
   if (secret) secrets.add(secret);
   const gateway = await Gateway.create({
     policy: egressSchema.parse(egress),
     runId: "run1",
     caps,
-    record(event) {
-      record?.(event);
-      return events.push({ seq: events.length + 1, ...event });
-    },
+    record: log,
+    watch,
+    authorization: await createAuthorization("run1", resolvePolicy(policy), log),
     credentials: {
       attach: async ({ headers }) => ({ headers }),
       scrubber: () => (secret ? createScrubber([secrets]) : undefined),

@@ -1,11 +1,12 @@
-/** Decides on each request, in the order: its form, the rules, the budget, the address, the credentials. */
+/** Decides on each request, in the order: its form, the rules, authorization, the budget, the address, the credentials. */
 import type { Answer, HttpRequest, Outbound } from "../../policy/ports.ts";
-import { formatSize } from "../../policy/units.ts";
 import type { Ruling } from "../access.ts";
 import type { Connection, Context } from "../context.ts";
 import type { Dialer } from "../dial.ts";
-import { Refused, unlessRefused } from "../refusal.ts";
+import { Refused, throwIfRefused, unlessRefused } from "../refusal.ts";
 import type { Route, Router } from "../routes.ts";
+import { admit } from "./admit.ts";
+import { type Allowance, RequestBody } from "./body.ts";
 import { Http1Client, isForwarded } from "./client1.ts";
 import type { Http2Client } from "./client2.ts";
 import type { Exchange } from "./message.ts";
@@ -22,37 +23,43 @@ export class Inspector {
   readonly #router: Router;
   readonly #dialer: Dialer;
   readonly #http1: Http1Client;
+  readonly #bodies: Allowance;
   #http2: Promise<Http2Client> | undefined;
   #inFlight = 0;
-  #heldBytes = 0;
 
   constructor(context: Context, router: Router, dialer: Dialer) {
     this.context = context;
     this.#router = router;
     this.#dialer = dialer;
     this.#http1 = new Http1Client(dialer, context.caps);
+    this.#bodies = { limit: context.caps.heldBodies, held: 0 };
   }
 
   serve(exchange: Exchange, connection: Connection): void {
     connection.logged = true;
-    const transfer = new Transfer(this.context, exchange, connection);
+    const transfer = new Transfer(this.context, exchange, connection, new RequestBody(exchange, this.#bodies));
     this.#inFlight++;
     exchange.onClose(() => {
       this.#inFlight--;
-      this.#heldBytes -= transfer.heldBytes;
+      transfer.body.release();
       transfer.close();
     });
     this.#serve(transfer, exchange, connection).catch((error) => transfer.fail(error));
   }
 
   async #serve(transfer: Transfer, exchange: Exchange, connection: Connection): Promise<void> {
-    const { access, budget, caps, credentials } = this.context;
+    const { access, budget, caps, credentials, watch } = this.context;
     const { destination, parent } = connection;
     if (connection.objection) throw new Refused(connection.objection);
     const request = canonicalRequest(exchange, connection, caps.headerCount);
     const { facts } = transfer;
     facts.method = exchange.upgrade ? "WEBSOCKET" : request.method;
     facts.path = request.path.slice(0, LOGGED_PATH);
+    if (watch) {
+      throwIfRefused(watch.request(request, parent));
+      const look = (request.hasBody || exchange.upgrade) && watch.stream(destination, request, parent);
+      if (look) transfer.body.inspect = (piece) => throwIfRefused(look(piece));
+    }
 
     const ruling = access.decideRequest(request);
     Object.assign(facts, ruling.about);
@@ -60,8 +67,12 @@ export class Inspector {
     if (this.#inFlight > caps.requestsInFlight) {
       throw new Refused({ reason: `the run has ${caps.requestsInFlight} requests in flight`, status: 429 });
     }
+    const { reason, reply, response } = await admit(this.context, transfer, request, ruling);
+    if (transfer.over) return;
+    if (reply) return transfer.reply(reply.status, reply.headers, reply.body);
+    transfer.rewriteResponse = response;
     const { served } = ruling;
-    if (served && "answer" in served.verdict) return this.#answer(transfer, served.verdict, ruling.reason);
+    if (served && "answer" in served.verdict) return this.#answer(transfer, served.verdict, reason);
     budget.open(budget.countsBytes ? headSize(request) : 0, Number(request.headers["content-length"] ?? 0));
 
     const finding = this.#router.find(destination, request.secure ? "https" : "http", served?.endpoint);
@@ -70,15 +81,15 @@ export class Inspector {
     const route = await finding.catch(unlessRefused);
     const attached = await credentials.attach(served ? { ...request, headers: {} } : request, parent);
     if ("refused" in attached) throw new Refused({ reason: attached.refused, fix: attached.fix });
-    if ("answer" in attached) return this.#answer(transfer, attached, ruling.reason);
+    if ("answer" in attached) return this.#answer(transfer, attached, reason);
     const outbound = served && "headers" in served.verdict ? served.verdict : attached;
     // As with any failure to get through, the request is logged first.
-    if (!route) transfer.allow(ruling.reason);
-    await this.#forward(transfer, request, outbound, route ?? (await finding), ruling.reason);
+    if (!route) transfer.allow(reason);
+    await this.#forward(transfer, request, outbound, route ?? (await finding), reason);
   }
 
   async #answer(transfer: Transfer, { answer }: Answer, reason: string): Promise<void> {
-    const body = await this.#readWhole(transfer, this.context.caps.answeredBody);
+    const body = await transfer.body.read(this.context.caps.answeredBody);
     transfer.allow(reason);
     const { status, headers, body: text } = await answer(body.toString());
     transfer.reply(status, headers, text);
@@ -97,13 +108,15 @@ export class Inspector {
     let { headers } = outbound;
     let whole: Buffer | undefined;
     if (outbound.signBody) {
-      whole = await this.#readWhole(transfer, caps.signedBody);
+      whole = await transfer.body.read(caps.signedBody);
       budget.send(whole.length);
       headers = await outbound.signBody(whole);
     }
     const { method, hasBody } = request;
     const target = request.path + (outbound.search ?? request.search);
-    const outgoing = { method, target, headers: scrubber ? askForReadable(headers) : headers, hasBody };
+    if (scrubber || (exchange.upgrade && transfer.body.inspect)) headers = askForReadable(headers);
+    if (transfer.rewriteResponse) headers = { ...headers, "accept-encoding": "identity" };
+    const outgoing = { method, target, headers, hasBody };
     transfer.allow(reason);
 
     for (let retries = !hasBody && IDEMPOTENT.includes(method) ? 2 : 0; !transfer.over; retries--) {
@@ -122,28 +135,6 @@ export class Inspector {
       ({ Http2Client }) => new Http2Client(this.#dialer, this.context.caps, this.#http1),
     );
     return this.#http2;
-  }
-
-  async #readWhole(transfer: Transfer, limit: number): Promise<Buffer> {
-    const { exchange } = transfer;
-    const { heldBodies } = this.context.caps;
-    const chunks: Buffer[] = [];
-    if (!exchange.hasBody) return Buffer.alloc(0);
-    exchange.proceed();
-    for await (const chunk of exchange.body.iterator({ destroyOnReturn: false })) {
-      if (transfer.over) break;
-      transfer.heldBytes += chunk.length;
-      this.#heldBytes += chunk.length;
-      if (transfer.heldBytes > limit) {
-        throw new Refused({ reason: `its body must be read whole, and is over ${formatSize(limit)}`, status: 413 });
-      }
-      if (this.#heldBytes > heldBodies) {
-        throw new Refused({ reason: `the run has ${formatSize(heldBodies)} of bodies waiting`, status: 429 });
-      }
-      chunks.push(chunk);
-    }
-    if (transfer.over || !exchange.bodyIsWhole()) throw new Error("the client left");
-    return Buffer.concat(chunks);
   }
 }
 

@@ -1,11 +1,12 @@
 import type { Socket } from "node:net";
 import { pipeline, Readable, type Transform } from "node:stream";
 import { messageOf } from "../../errors.ts";
-import type { HttpRequest, Scrubber } from "../../policy/ports.ts";
+import type { Admission, HttpRequest, Scrubber } from "../../policy/ports.ts";
 import type { Connection, Context } from "../context.ts";
 import { Refused } from "../refusal.ts";
 import { couple } from "../relay.ts";
 import { type Facts, report } from "../report.ts";
+import type { RequestBody } from "./body.ts";
 import type { Call } from "./call.ts";
 import {
   type Exchange,
@@ -18,10 +19,12 @@ import {
   withoutHeaders,
 } from "./message.ts";
 import { isPlain, scrubBody, scrubWhole } from "./scrub.ts";
-import { checkHandshake, scrubFrames } from "./websocket.ts";
+import { checkHandshake, readMessages, scrubFrames } from "./websocket.ts";
 
 /** `Alt-Svc` would send the client to QUIC or to another host, where it is refused. */
 const staysHere = (name: string) => HOP_BY_HOP.has(name) || name === "alt-svc" || name.startsWith(":");
+
+const isEmpty = ({ method }: HttpRequest, status: number) => method === "HEAD" || status === 204 || status === 304;
 
 /** An empty HTTP/2 body ends without being read, and so may have ended already. */
 function whenEnded(stream: Readable, listener: () => void): void {
@@ -39,21 +42,30 @@ function grpcFailure(status: number, message: string): Record<string, string> {
 /** Carries one request's body up and its response down, with back-pressure, and ends both if either side fails. */
 export class Transfer {
   readonly exchange: Exchange;
+  readonly body: RequestBody;
   readonly facts: Facts;
   scrubber: Scrubber | undefined;
-  /** How much of the request's body is held in memory. */
-  heldBytes = 0;
+  rewriteResponse: Admission["response"];
   /** Whether it has failed, or the client is done with it. */
   over = false;
   readonly #context: Context;
   readonly #steps: Transform[] = [];
   #call: Call | undefined;
+  #gone: AbortController | undefined;
   #responded = false;
 
-  constructor(context: Context, exchange: Exchange, { target, parent, secure }: Connection) {
+  constructor(context: Context, exchange: Exchange, { target, parent, secure }: Connection, body: RequestBody) {
     this.#context = context;
     this.exchange = exchange;
+    this.body = body;
     this.facts = { parent, target, protocol: secure ? "https" : "http" };
+  }
+
+  /** Fires once it is over. */
+  get signal(): AbortSignal {
+    this.#gone ??= new AbortController();
+    if (this.over) this.#gone.abort();
+    return this.#gone.signal;
   }
 
   /** Logs the request. Nothing is sent before this has returned. */
@@ -70,9 +82,11 @@ export class Transfer {
     if (this.over) call.cancel();
     else if (whole) sink?.end(whole);
     else if (sink) {
-      exchange.proceed();
       const steps = [...(budget.countsBytes ? [budget.meter()] : []), ...(rewrite ? [rewrite] : [])];
-      const source = this.#through(exchange.body, steps);
+      const source = this.#through(
+        this.body.stream((error) => this.fail(error)),
+        steps,
+      );
       whenEnded(source, () => (exchange.bodyIsWhole() ? sink.end() : call.cancel()));
       source.pipe(sink, { end: false });
     }
@@ -85,9 +99,21 @@ export class Transfer {
     if (socket || this.over) return;
     const statusText = response.statusText && (scrubber?.text(response.statusText) ?? response.statusText);
     const head = { status, statusText, headers: response.headers };
-    if (!Buffer.isBuffer(body)) {
+    const rewrite = this.rewriteResponse?.({ status, headers: groupHeaders(head.headers) });
+    if (rewrite && !isEmpty(request, status)) {
+      if (!isPlain(head.headers))
+        throw new Refused({ reason: "its response is compressed unasked, and must be read", status: 502 });
+      head.headers = withoutHeaders(head.headers, (name) => name === "content-length");
+      this.#stream(
+        head,
+        Buffer.isBuffer(body) ? Readable.from([body], { objectMode: false }) : body,
+        response.trailers,
+        request,
+        rewrite,
+      );
+    } else if (!Buffer.isBuffer(body)) {
       // HTTP/2 may end even these in a frame of their own.
-      if (request.method === "HEAD" || status === 204 || status === 304) this.#respond(head, Buffer.alloc(0));
+      if (isEmpty(request, status)) this.#respond(head, Buffer.alloc(0));
       else this.#stream(head, body, response.trailers, request);
     } else if (!scrubber || body.length === 0) this.#respond(head, body);
     else if (isPlain(head.headers)) this.#respond(head, scrubWhole(scrubber, body));
@@ -125,6 +151,7 @@ export class Transfer {
 
   close(): void {
     this.over = true;
+    this.#gone?.abort();
     this.#call?.cancel();
     for (const step of this.#steps) step.destroy();
   }
@@ -132,12 +159,21 @@ export class Transfer {
   #respond({ status, statusText, headers }: ResponseHead, body: Buffer): void {
     this.exchange.respond({ status, statusText, headers: this.#passOn(headers) }, body);
     this.#responded = true;
-    this.#dropRestOfRequest();
+    this.body.drop();
   }
 
-  #stream(head: ResponseHead, body: Readable, trailersOf: UpstreamResponse["trailers"], request: HttpRequest): void {
+  #stream(
+    head: ResponseHead,
+    body: Readable,
+    trailersOf: UpstreamResponse["trailers"],
+    request: HttpRequest,
+    rewrite?: Transform,
+  ): void {
     const { exchange, scrubber } = this;
-    const { steps, headers } = scrubber ? scrubBody(scrubber, head.headers, request.headers) : { ...head, steps: [] };
+    const { steps, headers } = scrubber
+      ? scrubBody(scrubber, head.headers, request.headers)
+      : { ...head, steps: [] as Transform[] };
+    if (rewrite) steps.push(rewrite);
     // A stream of events may send nothing for a long time.
     const flush = body.readableLength === 0 || steps.length > 0;
     const sink = exchange.stream({ ...head, headers: this.#passOn(headers) }, flush);
@@ -158,16 +194,11 @@ export class Transfer {
       if (this.over || !trailers) return;
       try {
         exchange.end(this.#passOn(trailers));
-        this.#dropRestOfRequest();
+        this.body.drop();
       } catch (error) {
         this.fail(error);
       }
     });
-  }
-
-  /** An answer may come before the whole request has. Many clients read none until they have sent it all. */
-  #dropRestOfRequest(): void {
-    if (this.exchange.hasBody || this.exchange.version === "2") this.exchange.body.unpipe().resume();
   }
 
   #passOn(raw: RawHeaders): RawHeaders {
@@ -186,12 +217,13 @@ export class Transfer {
     exchange.onClose(() => this.#responded || upstream.destroy());
     if (this.over) return void upstream.destroy();
     if (!exchange.upgrade) throw new Refused({ reason: "the server switched protocols unasked", status: 502 });
-    checkHandshake(request.headers, headers, scrubber !== undefined);
+    const { inspect } = this.body;
+    checkHandshake(request.headers, headers, Boolean(scrubber ?? inspect));
     const client = exchange.upgrade(this.#passOn(headers));
     this.#responded = true;
     this.#call = undefined;
     const failed = (error: unknown) => error instanceof Refused && this.fail(error);
-    couple(this.#context, client, upstream, failed);
+    couple(this.#context, client, upstream, failed, inspect && readMessages(inspect));
     if (scrubber) pipeline(scrubFrames(upstream, scrubber), client, failed);
     else upstream.pipe(client);
   }

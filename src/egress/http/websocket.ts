@@ -12,13 +12,13 @@ const [FINAL, RESERVED, CONTROL, MASKED] = [0x80, 0x70, 0x08, 0x80];
 const MAX_FRAGMENT = 256 * 1024;
 
 /** Bytes go unread only to a server that shows it is now speaking WebSocket, and so will not take them for requests. */
-export function checkHandshake(asked: Headers, raw: RawHeaders, scrubbed: boolean): void {
+export function checkHandshake(asked: Headers, raw: RawHeaders, isRead: boolean): void {
   const headers = groupHeaders(raw);
   const accept = createHash("sha1").update(`${asked["sec-websocket-key"]}${ACCEPT_SUFFIX}`).digest("base64");
   if (String(headers.upgrade).toLowerCase() !== "websocket" || headers["sec-websocket-accept"] !== accept) {
     throw new Refused({ reason: "the server switched to something other than a WebSocket", status: 502 });
   }
-  if (scrubbed && headers["sec-websocket-extensions"]) throw unreadable("its WebSocket uses an extension");
+  if (isRead && headers["sec-websocket-extensions"]) throw unreadable("its WebSocket uses an extension");
 }
 
 function frame(first: number, payload: Buffer): Buffer {
@@ -73,4 +73,31 @@ export async function* scrubFrames(source: Readable, scrubber: Scrubber): AsyncG
       if (last) message = undefined;
     } while (left > 0);
   }
+}
+
+/** Gives a function that takes a client's bytes, however they are split, and hands on its frames' unmasked payloads. */
+export function readMessages(see: (piece: Buffer) => void): (bytes: Buffer) => void {
+  const head = Buffer.alloc(14);
+  let [filled, left, offset] = [0, 0, 0];
+  const maskAt = () => ({ 126: 4, 127: 10 })[head.readUInt8(1) & ~MASKED] ?? 2;
+  const headSize = () => (filled < 2 ? 2 : maskAt() + (head.readUInt8(1) & MASKED ? 4 : 0));
+  return (bytes) => {
+    for (let at = 0; at < bytes.length; ) {
+      if (left === 0) {
+        head[filled++] = bytes.readUInt8(at++);
+        if (filled < headSize()) continue;
+        const short = head.readUInt8(1) & ~MASKED;
+        left = short === 127 ? Number(head.readBigUInt64BE(2)) : short === 126 ? head.readUInt16BE(2) : short;
+        head.fill(0, filled);
+        [filled, offset] = [0, 0];
+        continue;
+      }
+      const piece = Buffer.from(bytes.subarray(at, at + left));
+      const mask = head.subarray(maskAt());
+      for (let n = 0; n < piece.length; n++) piece[n] = (piece[n] as number) ^ (mask[offset++ & 3] as number);
+      left -= piece.length;
+      at += piece.length;
+      see(piece);
+    }
+  };
 }

@@ -8,6 +8,7 @@ import { type EgressRule, formatRule, type HostRule, type TcpRule } from "./rule
 /** The rules that name hosts. Registries are judged by their presets. */
 export interface Rules {
   allow: (HostRule | TcpRule)[];
+  ask: (HostRule | TcpRule)[];
   deny: (HostRule | TcpRule)[];
 }
 
@@ -18,17 +19,23 @@ export interface Denial {
   rule?: string;
 }
 
-export type Decision = { effect: "allow"; reason: string } | Denial;
+export type Decision = { effect: "allow" | "ask"; reason: string } | Denial;
 
 export function namesHost(rule: EgressRule): rule is HostRule | TcpRule {
   return !("registry" in rule);
 }
 
-function allowedBy(rule: EgressRule): Decision {
-  return { effect: "allow", reason: `allowed by ${formatRule(rule)}` };
+/** An `ask` rule opens a way by itself, for what a person then approves. */
+const openers = ({ allow, ask }: Rules) => (ask.length === 0 ? allow : [...allow, ...ask]);
+
+/** For what some rule lets through. Ask beats allow, on any reading of the request. */
+export function openedBy(rules: Rules, opener: EgressRule, subject?: HttpRequest | Destination): Decision {
+  const asking = rules.ask.find((rule) => rule === opener || (subject && forbids(rule, subject)));
+  if (asking) return { effect: "ask", reason: `the rule ${formatRule(asking)} asks` };
+  return { effect: "allow", reason: `allowed by ${formatRule(opener)}` };
 }
 
-/** Deny beats allow, so adding a rule never weakens a stricter one. */
+/** Deny beats ask and allow, so adding a rule never weakens a stricter one. */
 export function findDenial(rules: Rules, subject: HttpRequest | Destination): Denial | undefined {
   const rule = rules.deny.find((candidate) => forbids(candidate, subject));
   return rule && { effect: "deny", reason: `denied by the rule ${formatRule(rule)}` };
@@ -36,11 +43,11 @@ export function findDenial(rules: Rules, subject: HttpRequest | Destination): De
 
 /** Whether some connection to this name could be allowed. */
 export function decideName(rules: Rules, host: string): Decision {
-  const candidates = rules.allow.filter((rule) => hostMatches(rule.host, host));
+  const candidates = openers(rules).filter((rule) => hostMatches(rule.host, host));
   const open = candidates.find((rule) =>
     (rule.port ? [rule.port] : [443, 80]).some((port) => !findDenial(rules, { host, port })),
   );
-  if (open) return allowedBy(open);
+  if (open) return { ...openedBy(rules, open), effect: "allow" };
   return (
     findDenial(rules, { host, port: candidates[0]?.port ?? 443 }) ?? { effect: "deny", reason: "no rule allows it" }
   );
@@ -48,8 +55,8 @@ export function decideName(rules: Rules, host: string): Decision {
 
 /** The request rule that bytes relayed unread to this destination would get around. */
 function undoneByTunnel(rules: Rules, destination: Destination): EgressRule | undefined {
-  const granted = rules.allow.filter((rule) => !("tcp" in rule) && matches(rule, destination));
-  const denied = rules.deny.find(
+  const granted = inspectedRules(rules, destination);
+  const denied = [...rules.deny, ...rules.ask].find(
     (rule) =>
       isRequestRule(rule) &&
       (matches(rule, destination) || (granted.length > 0 && !rule.port && hostMatches(rule.host, destination.host))),
@@ -63,14 +70,14 @@ export function decideTunnel(rules: Rules, destination: Destination): Decision {
   if (denial) return denial;
   const undone = undoneByTunnel(rules, destination);
   if (undone) return { effect: "deny", reason: `the rule ${formatRule(undone)} needs every request here inspected` };
-  const rule = rules.allow.find((candidate) => "tcp" in candidate && matches(candidate, destination));
-  if (rule) return allowedBy(rule);
+  const rule = openers(rules).find((candidate) => "tcp" in candidate && matches(candidate, destination));
+  if (rule) return openedBy(rules, rule, destination);
   return { effect: "deny", reason: "no tcp:// rule allows it", rule: formatRule({ tcp: true, ...destination }) };
 }
 
 /** Refuses a `tcp://` rule that could never take effect, so that it is not shown as active. */
 export function checkTunnels(rules: Rules): void {
-  for (const rule of rules.allow) {
+  for (const rule of openers(rules)) {
     const undone = "tcp" in rule && undoneByTunnel(rules, rule);
     if (undone) throw undoneBy(rule, undone);
   }
@@ -88,7 +95,7 @@ export function hostRuleFor({ host, port }: Destination): HostRule {
 }
 
 function inspectedRules(rules: Rules, destination: Destination): (HostRule | TcpRule)[] {
-  return rules.allow.filter((rule) => !("tcp" in rule) && matches(rule, destination));
+  return openers(rules).filter((rule) => !("tcp" in rule) && matches(rule, destination));
 }
 
 /** Whether some request to this destination could be allowed. */
@@ -96,7 +103,7 @@ export function decideDestination(rules: Rules, destination: Destination): Decis
   const denial = findDenial(rules, destination);
   if (denial) return denial;
   const [rule] = inspectedRules(rules, destination);
-  if (rule) return allowedBy(rule);
+  if (rule) return { ...openedBy(rules, rule), effect: "allow" };
   return { effect: "deny", reason: "no rule allows it", rule: formatRule(hostRuleFor(destination)) };
 }
 
@@ -110,8 +117,8 @@ export function requestRuleFor(request: HttpRequest): string | undefined {
 export function decideRequest(rules: Rules, request: HttpRequest): Decision {
   const denial = findDenial(rules, request);
   if (denial) return denial;
-  const rule = rules.allow.find((candidate) => !("tcp" in candidate) && matches(candidate, request));
-  if (rule) return allowedBy(rule);
+  const rule = openers(rules).find((candidate) => !("tcp" in candidate) && matches(candidate, request));
+  if (rule) return openedBy(rules, rule, request);
   const near = inspectedRules(rules, { host: request.host, port: request.port });
   if (near.length === 0) return decideDestination(rules, request);
   const reason = `the rules for this host allow only ${near.map(formatRule).join("; ")}`;

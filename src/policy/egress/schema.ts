@@ -46,13 +46,11 @@ const rule = parsed(z.union([z.string(), hostRuleFields, registryRuleSchema]), (
   return "registry" in value ? value : toHostRule(value);
 });
 
-const denyRule = parsed(rule, (value) =>
-  namesHost(value) ? value : refuse("a registry cannot be denied", "List packages under `deny` in its `allow` rule"),
+const hostOrTcpRule = parsed(rule, (value) =>
+  namesHost(value)
+    ? value
+    : refuse("a registry can only be allowed", "Name its host, or list packages under `deny` in its `allow` rule"),
 );
-
-const ask = z
-  .array(z.unknown())
-  .check(z.maxLength(0, "holding a request for a person is not supported yet; move these rules to deny or allow"));
 
 const address = z
   .string()
@@ -85,8 +83,8 @@ const proxy = z.union([
 
 const fields = z.strictObject({
   allow: z._default(z.array(rule), []),
-  deny: z._default(z.array(denyRule), []),
-  ask: z.optional(ask),
+  deny: z._default(z.array(hostOrTcpRule), []),
+  ask: z._default(z.array(hostOrTcpRule), []),
   pin: z._default(pin, {}),
   upstreamCa: z._default(z.array(z.string().check(z.minLength(1))), []),
   budget: z._default(z.strictObject({ sent: z.optional(size), requests: z.optional(z.int().check(z.gte(0))) }), {}),
@@ -95,8 +93,8 @@ const fields = z.strictObject({
 
 /** The value of a policy's `egress` key. Without the key, everything is denied. */
 export const egressSchema = z.prefault(
-  parsed(fields, ({ ask: _none, ...policy }) => {
-    checkTunnels({ allow: policy.allow.filter(namesHost), deny: policy.deny });
+  parsed(fields, (policy) => {
+    checkTunnels({ ...policy, allow: policy.allow.filter(namesHost) });
     return policy;
   }),
   {},

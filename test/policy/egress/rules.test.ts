@@ -49,7 +49,7 @@ test.each([
 });
 
 test("what could not be enforced is refused at load", () => {
-  expect(problemOf({ ask: ["a.test"] })).toContain("not supported");
+  expect(problemOf({ allow: ["tcp://a.test:443"], ask: ["POST a.test"] })).toContain("get around POST a.test");
   expect(problemOf({ allow: ["GET a.test", "tcp://a.test:443"] })).toContain("get around GET a.test");
   expect(problemOf({ allow: ["tcp://a.test:443"], deny: ["DELETE *.test"] })).toContain("get around DELETE *.test");
   expect(problemOf({ pin: { "a.test": "b.test" } })).toContain("expected an IP address");
