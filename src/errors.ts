@@ -4,6 +4,7 @@ export type ErrorCode =
   | "isolation"
   | "egress"
   | "credential"
+  | "approval"
   | "workspace"
   | "conflict"
   | "log"

@@ -1,7 +1,16 @@
+export type {
+  Approval,
+  ApprovalAnswer,
+  ApprovalCallback,
+  ApproveOptions,
+  DenyOptions,
+} from "./authorization/approvals/types.ts";
+export type { ToolCall } from "./authorization/tool-call.ts";
 export { CofferdamError, type ErrorCode } from "./errors.ts";
 export type { EventType, RunEvent } from "./evidence/events.ts";
 export type { Refused } from "./evidence/tally.ts";
 export type { Capabilities, SandboxProcess } from "./isolation/index.ts";
+export type { Action, Verdict } from "./policy/actions.ts";
 export { loadPolicy } from "./policy/load.ts";
 export type * from "./policy/types.ts";
 export type { FileInfo, Files } from "./sandbox/files.ts";

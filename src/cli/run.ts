@@ -42,6 +42,12 @@ function deferSignals(): () => NodeJS.Signals | undefined {
   return () => received;
 }
 
+/** The workload can draw on this terminal, so nothing is shown here that a person might act on. The terminal may be raw. */
+function notice(): void {
+  const end = process.stderr.isTTY ? "\r\n" : "\n";
+  process.stderr.write(`cofferdam: an action is held. In another terminal, run: cofferdam approvals --watch${end}`);
+}
+
 export async function run(words: string[], flags: RunFlags): Promise<number> {
   const workspace = flags.workspace ?? (await earlierWorkspace(flags));
   const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, workspace } });
@@ -57,7 +63,7 @@ export async function supervise(
 ): Promise<number> {
   const command = asGiven(words);
   const interruption = deferSignals();
-  const box = await create({ command, interactive: onTerminal(), onProgress: complain });
+  const box = await create({ command, interactive: onTerminal(), onProgress: complain, onApproval: notice });
   // A paused program cannot act on a signal, and only `resume` may let it run.
   for (const signal of ENDING) process.on(signal, () => box.paused && box.close());
   try {

@@ -6,6 +6,7 @@ import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { constants } from "node:os";
+import type { ApprovalsRequest } from "../authorization/approvals/requests.ts";
 import { CofferdamError, type ErrorCode, messageOf } from "../errors.ts";
 import {
   EMPTY,
@@ -24,12 +25,14 @@ import type { SnapshotOptions, SpawnOptions } from "./types.ts";
 export type ControlRequest =
   | { action: "exec"; argv: string[]; options: SpawnOptions }
   | { action: "allow"; rule: string }
+  | { action: "approvals"; request: ApprovalsRequest }
   | { action: "snapshot"; options: SnapshotOptions }
   | { action: "kill" | "pause" | "resume" | "policyForFork" };
 
 export interface ControlReply {
   error?: { code: ErrorCode; message: string };
   snapshot?: Snapshot;
+  approvals?: unknown;
   /** In V8's serialization, as base64: a policy is more than JSON can hold. */
   policy?: string;
 }
@@ -37,6 +40,7 @@ export interface ControlReply {
 export interface Controlled {
   open(argv: string[], options: SpawnOptions, receive: FrameSink): FrameSink;
   allow(rule: string): Promise<void>;
+  approvals(request: ApprovalsRequest): unknown;
   pause(): Promise<void>;
   resume(): Promise<void>;
   snapshot(options: SnapshotOptions): Promise<Snapshot>;
@@ -52,6 +56,7 @@ export function controlAddress(directory: string): { path: string; release(): vo
 
 async function carryOut(request: ControlRequest, run: Controlled): Promise<ControlReply> {
   const { action } = request;
+  if (action === "approvals") return { approvals: await run.approvals(request.request) };
   if (action === "snapshot") return { snapshot: await run.snapshot(request.options) };
   if (action === "policyForFork") {
     return { policy: process.getBuiltinModule("node:v8").serialize(run.policyForFork()).toString("base64") };

@@ -36,9 +36,15 @@ function notLive({ id }: Run, cause?: unknown): CofferdamError {
 }
 
 /** Sends the request, and waits for the reply. Frames after that go to `receive`. */
-async function ask(run: Run, request: ControlRequest, receive?: FrameSink): Promise<ControlReply & { socket: Socket }> {
+export async function ask(
+  run: Run,
+  request: ControlRequest,
+  receive?: FrameSink,
+  signal?: AbortSignal,
+): Promise<ControlReply & { socket: Socket }> {
   if (!run.live) throw notLive(run);
   const socket = await dial(run.directory).catch((cause) => Promise.reject(notLive(run, cause)));
+  signal?.addEventListener("abort", () => socket.destroy());
   socket.write(encodeFrame(Frame.spawn, 0, Buffer.from(JSON.stringify(request))));
   const { error, ...reply } = await new Promise<ControlReply>((resolve, reject) => {
     const onFrame = (type: number, _id: number, payload: Buffer) =>

@@ -1,7 +1,11 @@
+import type { Approvals } from "../authorization/approvals/index.ts";
+import type { Approval, ApproveOptions, DenyOptions } from "../authorization/approvals/types.ts";
+import type { ToolCall } from "../authorization/tool-call.ts";
 import { CofferdamError } from "../errors.ts";
 import type { RunEvent } from "../evidence/events.ts";
 import { readEvents } from "../evidence/read.ts";
 import { type Capabilities, createProcess, type SandboxProcess } from "../isolation/index.ts";
+import type { Verdict } from "../policy/actions.ts";
 import { resolvePolicy } from "../policy/load.ts";
 import type { Isolation, Policy, PolicyInput } from "../policy/types.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
@@ -43,11 +47,16 @@ export class Sandbox implements AsyncDisposable {
   readonly #supervisor: Supervisor;
   readonly #programs: Programs;
   readonly #work: Workspace;
+  readonly #approvals: Approvals;
 
-  private constructor(supervisor: Supervisor, { programs, workspace, machine }: Assembly & { programs: Programs }) {
+  private constructor(
+    supervisor: Supervisor,
+    { authorization, programs, workspace, machine }: Assembly & { programs: Programs },
+  ) {
     this.#supervisor = supervisor;
     this.#programs = programs;
     this.#work = workspace;
+    this.#approvals = authorization.approvals;
     this.id = supervisor.id;
     this.isolation = supervisor.backend.tier;
     this.emulated = machine.emulated ?? false;
@@ -113,6 +122,31 @@ export class Sandbox implements AsyncDisposable {
     return this.#supervisor.allow(rule);
   }
 
+  /**
+   * Decides on a tool of your own under the policy, logs that, and waits for a person where the policy asks.
+   *
+   * @example
+   * const { allowed, reason, seq } = await box.authorize({ tool: "shell", input: { line } });
+   * return allowed ? box.exec(["sh", "-c", line], { parent: seq }) : reason;
+   */
+  authorize(call: ToolCall): Promise<Verdict> {
+    return this.#supervisor.authorize(call);
+  }
+
+  /** The actions that are held for a person, oldest first. */
+  approvals(): Approval[] {
+    return this.#approvals.list();
+  }
+
+  /** Lets a held action happen: once, unless `uses` or `for` widens that. It rejects if it is no longer held. */
+  async approve(id: string, options: ApproveOptions = {}): Promise<void> {
+    this.#approvals.answer(id, { ...options, approved: true }, "library");
+  }
+
+  async deny(id: string, options: DenyOptions = {}): Promise<void> {
+    this.#approvals.answer(id, { ...options, approved: false }, "library");
+  }
+
   get paused(): boolean {
     return this.#supervisor.paused;
   }
@@ -147,11 +181,11 @@ export class Sandbox implements AsyncDisposable {
     if (count !== undefined && !(Number.isInteger(count) && count > 0)) {
       throw new CofferdamError("snapshot", `cannot start ${count} forks`, { fix: "Give a whole number, from 1 up." });
     }
-    const { policy, command } = this.#supervisor.forFork();
+    const { policy, ...inherited } = this.#supervisor.forFork();
     const from = await this.snapshot({ filesOnly, ...FOR_ONE_FORK });
     const forks: Sandbox[] = [];
     try {
-      while (forks.length < (count ?? 1)) forks.push(await Sandbox[START](policy, { from, command }));
+      while (forks.length < (count ?? 1)) forks.push(await Sandbox[START](policy, { from, ...inherited }));
       return count === undefined ? (forks[0] as Sandbox) : forks;
     } catch (error) {
       await Promise.all(forks.map((fork) => fork.discard()));

@@ -1,10 +1,13 @@
 /** One run's life: its claim and log, its limits, why it ends, and its receipt. */
+import { serveApprovals } from "../authorization/approvals/requests.ts";
+import { type ToolCall, toolQuestion } from "../authorization/tool-call.ts";
 import { CofferdamError, messageOf } from "../errors.ts";
 import type { EventInput } from "../evidence/events.ts";
 import { LOG_VERSION } from "../evidence/head.ts";
 import { EventLog } from "../evidence/log.ts";
 import { Tally } from "../evidence/tally.ts";
 import { type Backend, backendFor, type Limit } from "../isolation/index.ts";
+import type { Verdict } from "../policy/actions.ts";
 import { checkLiveRule } from "../policy/combine.ts";
 import { formatRule, parseRule } from "../policy/egress/index.ts";
 import type { Policy } from "../policy/types.ts";
@@ -44,6 +47,7 @@ export class Supervisor {
   readonly ended: Promise<Receipt>;
   readonly #policy: Policy;
   readonly #command: string[] | undefined;
+  readonly #onApproval: SandboxOptions["onApproval"];
   readonly #limits: Policy["limits"] & { timeout: number };
   readonly #began = performance.now();
   readonly #tally = new Tally();
@@ -64,6 +68,7 @@ export class Supervisor {
     const { isolation, profile, tenant, agent, task } = policy;
     this.#policy = policy;
     this.#command = options.command;
+    this.#onApproval = options.onApproval;
     this.#limits = { ...policy.limits, timeout: policy.limits.timeout ?? (options.interactive ? Infinity : HOUR) };
     this.backend = backendFor(policy);
     const from = options.continue === undefined ? undefined : unappliedWork(options.continue);
@@ -124,6 +129,7 @@ export class Supervisor {
     this.#stopListening = await listenForControl(runDirectory(this.id), {
       open: (...request) => this.#live().programs.open(...request),
       allow: (rule) => this.allow(rule),
+      approvals: (request) => serveApprovals(this.#live().authorization.approvals, request),
       pause: () => this.setPaused(true),
       resume: () => this.setPaused(false),
       snapshot: (options) => this.snapshot(options),
@@ -146,6 +152,7 @@ export class Supervisor {
     if (machine.checks) this.log.record({ type: "policy", action: "verify", checks: machine.checks });
     if (emulated) this.#describe({ emulated });
     if (limits.timeout !== Infinity) this.#timer = setTimeout(() => this.#onLimit("timeout"), limits.timeout);
+    if (this.#onApproval) assembly.authorization.approvals.listen("callback", this.#onApproval);
     markLast(this.id);
     this.#running = { ...assembly, programs: new Programs(assembly, this.log, () => this.#requireAwake()) };
   }
@@ -200,9 +207,13 @@ export class Supervisor {
   }
 
   /** What a fork starts with: the same image, though its tag may have moved, and host ports of its own. */
-  forFork(): { policy: Policy; command?: string[] } {
+  forFork(): { policy: Policy; command?: string[] } & Pick<SandboxOptions, "onApproval"> {
     const publish = this.#policy.publish.map((port) => ({ ...port, host: 0 }));
-    return { policy: { ...this.#policy, image: this.#live().image, publish }, command: this.#command };
+    return {
+      policy: { ...this.#policy, image: this.#live().image, publish },
+      command: this.#command,
+      onApproval: this.#onApproval,
+    };
   }
 
   #onLimit(limit: Limit): void {
@@ -224,9 +235,16 @@ export class Supervisor {
     this.log.record({ type: "policy", action: "allow", target: formatRule(rule), parent: 1 });
   }
 
+  async authorize(call: ToolCall): Promise<Verdict> {
+    this.#requireAwake();
+    return this.#live().authorization.authorize(toolQuestion(call));
+  }
+
   /** The first reason counts. */
   end(ending: Ending, detail?: string): Promise<Receipt> {
     this.#outcome ??= { ending, detail };
+    // At once, so that no answer gets in between the kill and the clean-up.
+    this.#running?.authorization.approvals.close();
     this.#windUp();
     return this.ended;
   }

@@ -1,3 +1,4 @@
+import type { ApprovalCallback } from "../authorization/approvals/types.ts";
 import type { Refused } from "../evidence/tally.ts";
 import type { Enforcers } from "../isolation/index.ts";
 import type { Isolation } from "../policy/types.ts";
@@ -17,6 +18,8 @@ export interface SandboxOptions {
   interactive?: boolean;
   /** Hears of slow steps of the start, such as pulling an image. */
   onProgress?(text: string): void;
+  /** Hears of each action that is held for a person, and may answer it. Forks inherit it. */
+  onApproval?: ApprovalCallback;
   /** @internal Sees what the sandbox wrote outside the workspace, once nothing runs any more. */
   beforeCleanUp?(scratch: string): Promise<void>;
 }
