@@ -8,7 +8,7 @@ import { domainsSchema } from "./domains.ts";
 import { type EgressRule, egressSchema, formatRule } from "./egress/index.ts";
 import { expandPath, type Layer, revealedBelow } from "./layer.ts";
 import { logSchema } from "./log.ts";
-import { mcpSchema } from "./mcp.ts";
+import { checkMcpTunnel, mcpSchema } from "./mcp.ts";
 import { PRESETS } from "./presets.ts";
 import { type KeyPath, type Locator, type Problem, parseWith, policyError } from "./problems.ts";
 import { PROFILE_NAMES, PROFILES } from "./profiles.ts";
@@ -125,6 +125,7 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
     problems.push({ path: ["root"], message, fix: "Name one with image: or --image." });
   }
   if (problems.length > 0) throw policyError(locate, ...problems);
+  for (const rule of [egress.allow, egress.ask].flat()) checkMcpTunnel(policy.mcp, rule);
   return policy;
 }
 
@@ -174,7 +175,8 @@ function* exposedSecrets({ env, credentials }: Policy): Generator<Problem> {
 }
 
 /** Refuses a rule for a live run that the run's profile would have refused at its start. */
-export function checkLiveRule({ profile }: Policy, rule: EgressRule): void {
+export function checkLiveRule({ profile, mcp }: Policy, rule: EgressRule): void {
+  checkMcpTunnel(mcp, rule);
   if (!PROFILES[profile].sealed) return;
   throw new CofferdamError(
     "policy",

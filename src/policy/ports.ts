@@ -108,6 +108,11 @@ export interface GatedRequest {
    * The body still goes upstream whole and unchanged.
    */
   read(limit: number, enough?: (bytes: Buffer) => boolean): Promise<Buffer>;
+  /**
+   * Starts a 200 response ahead of the upstream's, for a client that would give up, and gives the function that adds to
+   * it. Of the reply or the upstream's response, only the body then follows.
+   */
+  begin(headers: Record<string, string>): (text: string) => void;
 }
 
 /** What a protocol's gate made of a request. The gate has logged its decision. */

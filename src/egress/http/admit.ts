@@ -49,7 +49,8 @@ export async function admit(
   const gate = authorization.gateFor(request);
   if (!gate) return { reason };
   const read = (limit: number, enough?: (bytes: Buffer) => boolean) => body.read(limit, { enough });
-  const admission = await gate({ request, parent: seq, signal: transfer.signal, read });
+  const begin = (headers: Record<string, string>) => transfer.begin(headers);
+  const admission = await gate({ request, parent: seq, signal: transfer.signal, read, begin });
   facts.parent = admission.parent ?? seq;
   return { ...admission, reason };
 }

@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import { pipeline, Readable, type Transform } from "node:stream";
+import { pipeline, Readable, type Transform, type Writable } from "node:stream";
 import { messageOf } from "../../errors.ts";
 import type { Admission, HttpRequest, Scrubber } from "../../policy/ports.ts";
 import type { Connection, Context } from "../context.ts";
@@ -53,6 +53,7 @@ export class Transfer {
   #call: Call | undefined;
   #gone: AbortController | undefined;
   #responded = false;
+  #begun: Writable | undefined;
 
   constructor(context: Context, exchange: Exchange, { target, parent, secure }: Connection, body: RequestBody) {
     this.#context = context;
@@ -120,6 +121,13 @@ export class Transfer {
     else this.#stream(head, Readable.from([body], { objectMode: false }), undefined, request);
   }
 
+  begin(headers: Record<string, string>): (text: string) => void {
+    const sink = this.exchange.stream({ status: 200, headers: Object.entries(headers).flat() }, true);
+    this.#begun = sink;
+    this.#responded = true;
+    return (text) => void (this.over || sink.writableNeedDrain || sink.write(text));
+  }
+
   /** Answers in the gateway's own words. */
   reply(status: number, headers: Record<string, string>, text: string): void {
     const body = Buffer.from(text);
@@ -157,7 +165,10 @@ export class Transfer {
   }
 
   #respond({ status, statusText, headers }: ResponseHead, body: Buffer): void {
-    this.exchange.respond({ status, statusText, headers: this.#passOn(headers) }, body);
+    if (this.#begun) {
+      this.#begun.write(body);
+      this.exchange.end([]);
+    } else this.exchange.respond({ status, statusText, headers: this.#passOn(headers) }, body);
     this.#responded = true;
     this.body.drop();
   }
@@ -176,7 +187,7 @@ export class Transfer {
     if (rewrite) steps.push(rewrite);
     // A stream of events may send nothing for a long time.
     const flush = body.readableLength === 0 || steps.length > 0;
-    const sink = exchange.stream({ ...head, headers: this.#passOn(headers) }, flush);
+    const sink = this.#begun ?? exchange.stream({ ...head, headers: this.#passOn(headers) }, flush);
     this.#responded = true;
 
     let trailers: RawHeaders | undefined;
