@@ -9,7 +9,7 @@ const LONGEST = { value: 200, line: 500 };
 const APART = new Set(
   [
     "seq time run parent hash type decision target reason action argv method path count trigger",
-    "version traceparent cwd actions fix rule enforcers limits checks grants",
+    "version traceparent cwd actions fix rule enforcers limits checks grants uid",
   ].flatMap((names) => names.split(" ")),
 );
 
