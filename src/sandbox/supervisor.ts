@@ -10,6 +10,7 @@ import { type Backend, backendFor, type Limit } from "../isolation/index.ts";
 import type { Verdict } from "../policy/actions.ts";
 import { checkLiveRule } from "../policy/combine.ts";
 import { formatRule, parseRule } from "../policy/egress/index.ts";
+import { grantedBy } from "../policy/granted.ts";
 import type { Policy } from "../policy/types.ts";
 import { formatDuration, formatSize } from "../policy/units.ts";
 import { SandboxCgroups } from "../state/limits/cgroups.ts";
@@ -106,6 +107,8 @@ export class Supervisor {
       allow: policy.egress.allow.map(formatRule),
       ask: policy.egress.ask.map(formatRule),
       credentials: Object.keys(policy.credentials),
+      grants: grantedBy({ ...policy, limits: this.#limits }),
+      uid: process.geteuid?.(),
     };
     const origin = { profile, policy: policy.source, continues: options.continue, from: restoration?.id };
     this.log.record({ type: "run.start", version: LOG_VERSION, ...who, ...origin, ...granted });
