@@ -88,7 +88,7 @@ function matchesAsWritten(pattern: string, path: string): boolean {
 }
 
 /** The segments as the most lenient server reads them: decoded twice, `\` a slash, no parameters, no letter case. */
-function lenientSegments(path: string): string[] {
+export function lenientSegments(path: string): string[] {
   return unescapeBytes(unescapeBytes(path))
     .toLowerCase()
     .split(/[/\\]/)

@@ -8,7 +8,10 @@ import { parseProxyUrl } from "./proxy.ts";
 import { type EgressRule, parseHostPattern, parseHostRule, parseRule, toHostRule } from "./rule.ts";
 
 /** Follows a schema with a parser of ours, whose refusal becomes an issue at that place in the policy. */
-function parsed<Schema extends z.ZodMiniType, Output>(schema: Schema, parse: (value: z.output<Schema>) => Output) {
+export function parsed<Schema extends z.ZodMiniType, Output>(
+  schema: Schema,
+  parse: (value: z.output<Schema>) => Output,
+) {
   return z.pipe(
     schema,
     z.transform((input: z.output<Schema>, context) => {
