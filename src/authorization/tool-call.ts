@@ -14,7 +14,7 @@ export interface ToolCall {
   signal?: AbortSignal;
 }
 
-const refusal = (problem: string, fix: string) => new CofferdamError("run", problem, { fix });
+const refusal = (problem: string, fix: string) => new CofferdamError("approval", problem, { fix });
 
 /** JSON would show a Map or an Error as `{}` and NaN as null, and so a rule and a person would judge another call. */
 function faithful(_key: string, value: unknown): unknown {

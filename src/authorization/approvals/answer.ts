@@ -15,7 +15,7 @@ export interface Answer {
   span?: number;
 }
 
-const refusal = (problem: string, fix: string) => new CofferdamError("run", problem, { fix });
+const refusal = (problem: string, fix: string) => new CofferdamError("approval", problem, { fix });
 
 function words(name: string, text: unknown): string | undefined {
   if (text === undefined || text === "") return undefined;

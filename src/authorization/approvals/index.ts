@@ -8,9 +8,11 @@ import type { EventInput, Recorder } from "../../evidence/events.ts";
 import type { Verdict } from "../../policy/actions.ts";
 import type { Policy } from "../../policy/types.ts";
 import { formatDuration } from "../../policy/units.ts";
+import { hasInput, type Mask } from "../masking.ts";
 import { Allowance } from "./allowance.ts";
 import { checkAnswer, findId, notHeld } from "./answer.ts";
 import { Grants } from "./grants.ts";
+import { presented } from "./presented.ts";
 import type { Approval, ApprovalAnswer, ApprovalCallback, Hold, Via } from "./types.ts";
 
 export type { Hold } from "./types.ts";
@@ -23,6 +25,7 @@ export interface ApprovalsOptions {
   run: string;
   policy: Policy;
   record: Recorder;
+  mask?: Mask;
 }
 
 interface Held {
@@ -56,7 +59,10 @@ export class Approvals {
   }
 
   /** Logs the answer as an `approval` event before it settles. */
-  async hold({ actions, target, shown, reason, parent: seq, signal }: Hold): Promise<Verdict> {
+  async hold(hold: Hold): Promise<Verdict> {
+    const { run, policy, mask = String } = this.#options;
+    const { actions, shown, reason, parent: seq, signal } = hold;
+    const target = hasInput(actions) ? mask(hold.target) : hold.target;
     if (this.#closed || signal?.aborted) return this.#log({ target, seq }, false, this.#closed ? ENDED : WITHDRAWN);
     const text = JSON.stringify({ actions, shown, reason });
     const digest = createHash("sha256").update(text).digest("hex");
@@ -66,12 +72,12 @@ export class Approvals {
     const excess = this.#allowance.admit(size, [...this.#held.values()]);
     if (excess) return this.#log({ target, seq }, false, { via: "limit", reason: excess });
 
-    const { run, policy } = this.#options;
     const { tenant, agent } = policy;
     const now = Date.now();
-    const [asked, expires] = [now, now + policy.approvals.timeout].map((time) => new Date(time).toISOString());
+    const asked = new Date(now).toISOString();
+    const expires = new Date(now + policy.approvals.timeout).toISOString();
     const id = randomBytes(16).toString("hex");
-    const approval: Approval = { id, run, tenant, agent, target, ...JSON.parse(text), seq, digest, asked, expires };
+    const approval: Approval = { id, run, tenant, agent, ...presented(hold, mask), seq, digest, asked, expires };
     return new Promise((resolve, reject) => {
       const held = { approval, size, over: new AbortController(), resolve, reject };
       this.#held.set(id, held);

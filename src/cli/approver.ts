@@ -1,0 +1,37 @@
+/** What the commands that show and answer held actions share. */
+import { userInfo } from "node:os";
+import { CofferdamError } from "../errors.ts";
+import type { Scope } from "../sandbox/approvals.ts";
+import { runDrawingOn } from "../sandbox/terminals.ts";
+import { complain } from "./output.ts";
+
+const silent = new Set<string>();
+
+export const EVERY_RUN: Scope = {
+  onSilent(run) {
+    if (!silent.has(run)) complain(`run ${run} does not reply, so what it holds is left out. Is it stopped?`);
+    silent.add(run);
+  },
+};
+
+export const columns = () => (process.stdout.isTTY ? Math.max(20, process.stdout.columns || 80) : Infinity);
+
+export function requireOwnTerminal(descriptors = [0, 1, 2]): void {
+  const run = runDrawingOn(descriptors);
+  if (run === undefined) return;
+  throw new CofferdamError("approval", `run ${run} can draw on this terminal, and so could forge what you see here`, {
+    fix: "Open another terminal, and run there: cofferdam approvals --watch",
+  });
+}
+
+/** For the log. Under sudo, the person is not the account. */
+export function whoAnswers(): string {
+  const { SUDO_USER } = process.env;
+  const account = (name: string) => (SUDO_USER ? `${SUDO_USER} as ${name}` : name);
+  try {
+    return account(userInfo().username);
+  } catch {
+    // A container's user often has no name.
+    return account(`uid ${process.getuid?.()}`);
+  }
+}
