@@ -1,6 +1,7 @@
 import { CofferdamError } from "../errors.ts";
 import { spawnRemote } from "../sandbox/remote.ts";
 import { findRun } from "../sandbox/runs.ts";
+import { noteAttached } from "../sandbox/terminals.ts";
 import { asGiven } from "./arguments.ts";
 import { attach, terminalOptions } from "./attach.ts";
 
@@ -9,7 +10,9 @@ export async function exec(reference: string, words: string[]): Promise<number> 
   if (command.length === 0)
     throw new CofferdamError("run", "no command", { fix: "Write: cofferdam exec RUN -- COMMAND" });
   const options = terminalOptions();
-  const { code, shown } = await attach(await spawnRemote(findRun(reference), asGiven(command), options), options);
+  const run = findRun(reference);
+  if (run.live) noteAttached(run);
+  const { code, shown } = await attach(await spawnRemote(run, asGiven(command), options), options);
   await shown;
   return code;
 }

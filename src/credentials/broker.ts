@@ -37,6 +37,7 @@ export class Broker implements CredentialPort {
   readonly #options: BrokerOptions;
   readonly #findRevocation: () => Subject | undefined;
   readonly #protected = new Map<string, Secrets>();
+  readonly #guarded: [string, Secrets][] = [];
   #bindings: Bindings | undefined;
   #poll: NodeJS.Timeout | undefined;
   #end: string | undefined;
@@ -126,7 +127,26 @@ export class Broker implements CredentialPort {
    * argument, is checked with this before it enters the sandbox or the log.
    */
   findIn(text: string): string | undefined {
-    return this.#bindings?.secretsByName().find(([, secrets]) => secrets.occurIn(text))?.[0];
+    return this.#named().find(([, secrets]) => secrets.occurIn(text))?.[0];
+  }
+
+  /** The text with each real value blanked, in any of its spellings. */
+  mask(text: string): string {
+    const bytes = Buffer.from(text).toString("latin1");
+    const blanked = createScrubber(this.#named().map(([, secrets]) => secrets)).text(bytes);
+    return blanked === bytes ? text : Buffer.from(blanked, "latin1").toString();
+  }
+
+  /** Has `findIn`, `mask` and `hostPaths` cover a secret that is no credential of the workload's, such as a webhook's. */
+  guard(name: string, secret: string, file?: string): void {
+    const secrets = new Secrets();
+    secrets.add(secret);
+    this.#guarded.push([name, secrets]);
+    if (file) this.hostPaths.push(file);
+  }
+
+  #named(): [string, Secrets][] {
+    return [...(this.#bindings?.secretsByName() ?? []), ...this.#guarded];
   }
 
   terminator(destination: Destination): ReturnType<CredentialPort["terminator"]> {

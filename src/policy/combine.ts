@@ -1,7 +1,7 @@
 /** Lays the sources of a policy over one another, and holds the result to its profile. */
 import { totalmem } from "node:os";
 import { CofferdamError } from "../errors.ts";
-import { approvalsSchema } from "./approvals.ts";
+import { approvalsSchema, webhookDenials } from "./approvals.ts";
 import { authorizationSchema } from "./authorization/index.ts";
 import { absoluteCredentials, credentialsSchema } from "./credentials/index.ts";
 import { domainsSchema } from "./domains.ts";
@@ -73,6 +73,9 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
   );
   const variables = all.flatMap((settings) => Object.entries(settings.env ?? {}));
 
+  const approvals = first.settings.approvals ?? approvalsSchema.parse(undefined);
+  const deny = [...egress.deny, ...webhookDenials(approvals, egress.pin)];
+
   const policy: Policy = {
     profile,
     isolation: last((settings) => settings.isolation) ?? PROFILES[profile].floor,
@@ -103,11 +106,11 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
       (layer) => layer.settings.publish ?? [],
       ({ host, sandbox }) => (host ? `port ${host}` : `any:${sandbox}`),
     ),
-    egress: { ...egress, upstreamCa: first.settings.egress?.upstreamCa ?? [] },
+    egress: { ...egress, deny, upstreamCa: first.settings.egress?.upstreamCa ?? [] },
     credentials: { ...presetCredentials, ...first.settings.credentials },
     authorization: first.settings.authorization ?? authorizationSchema.parse(undefined),
     domains: first.settings.domains ?? domainsSchema.parse(undefined),
-    approvals: first.settings.approvals ?? approvalsSchema.parse(undefined),
+    approvals,
     mcp: first.settings.mcp ?? mcpSchema.parse(undefined),
     tripwires: first.settings.tripwires ?? tripwiresSchema.parse(undefined),
     log: first.settings.log ?? logSchema.parse(undefined),

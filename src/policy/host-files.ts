@@ -25,6 +25,7 @@ export function hostFilesOf({ egress, credentials = {}, authorization, approvals
   if (log) mapLogPaths(log, collect);
   const words = Object.values(credentials)
     .flatMap(({ from, ssh, login }) => [from, ssh?.passphrase, login?.clientSecret])
+    .concat(approvals?.webhook?.secret)
     .flatMap((source) => (typeof source === "object" ? source.command : []));
   return [...new Set([...files, ...words.filter(isAbsolute).map((word) => resolve(word))])];
 }

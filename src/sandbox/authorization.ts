@@ -3,6 +3,7 @@ import { Approvals } from "../authorization/approvals/index.ts";
 import { Authorizer } from "../authorization/authorizer.ts";
 import { createDecider } from "../authorization/decider.ts";
 import { mayBePush } from "../authorization/git/claims.ts";
+import { type Mask, masking } from "../authorization/masking.ts";
 import type { Recorder } from "../evidence/events.ts";
 import type { AuthorizationPort, GatedRequest } from "../policy/ports.ts";
 import type { Policy } from "../policy/types.ts";
@@ -11,9 +12,18 @@ export interface Authorization extends AuthorizationPort {
   approvals: Approvals;
 }
 
-export async function createAuthorization(run: string, policy: Policy, record: Recorder): Promise<Authorization> {
-  const approvals = new Approvals({ run, policy, record });
-  const authorizer = new Authorizer(await createDecider(policy, run), (hold) => approvals.hold(hold), record);
+export async function createAuthorization(
+  run: string,
+  policy: Policy,
+  record: Recorder,
+  mask: Mask = String,
+): Promise<Authorization> {
+  const approvals = new Approvals({ run, policy, record, mask });
+  const authorizer = new Authorizer(
+    await createDecider(policy, run),
+    (hold) => approvals.hold(hold),
+    masking(record, mask),
+  );
   const { authorize } = authorizer;
   const mcp =
     Object.keys(policy.mcp).length > 0

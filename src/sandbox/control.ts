@@ -40,7 +40,8 @@ export interface ControlReply {
 export interface Controlled {
   open(argv: string[], options: SpawnOptions, receive: FrameSink): FrameSink;
   allow(rule: string): Promise<void>;
-  approvals(request: ApprovalsRequest): unknown;
+  /** `gone` fires when the client has. */
+  approvals(request: ApprovalsRequest, gone: AbortSignal): unknown;
   pause(): Promise<void>;
   resume(): Promise<void>;
   snapshot(options: SnapshotOptions): Promise<Snapshot>;
@@ -54,9 +55,9 @@ export function controlAddress(directory: string): { path: string; release(): vo
   return { path: `/proc/self/fd/${descriptor}/control`, release: () => closeSync(descriptor) };
 }
 
-async function carryOut(request: ControlRequest, run: Controlled): Promise<ControlReply> {
+async function carryOut(request: ControlRequest, run: Controlled, gone: AbortSignal): Promise<ControlReply> {
   const { action } = request;
-  if (action === "approvals") return { approvals: await run.approvals(request.request) };
+  if (action === "approvals") return { approvals: await run.approvals(request.request, gone) };
   if (action === "snapshot") return { snapshot: await run.snapshot(request.options) };
   if (action === "policyForFork") {
     return { policy: process.getBuiltinModule("node:v8").serialize(run.policyForFork()).toString("base64") };
@@ -82,7 +83,9 @@ function serve(socket: Socket, run: Controlled): void {
     send?.(Frame.signal, numbers(constants.signals[signal]));
     for (const stream of [Frame.output, Frame.errors]) send?.(Frame.credit, numbers(stream, WINDOW));
   };
+  const gone = new AbortController();
   socket.once("close", () => {
+    gone.abort();
     send?.(Frame.input, EMPTY);
     abandon("SIGHUP");
   });
@@ -91,7 +94,7 @@ function serve(socket: Socket, run: Controlled): void {
     try {
       const request: ControlRequest = JSON.parse(payload.toString());
       if (request.action === "exec") send = run.open(request.argv, request.options, relay);
-      reply(request.action === "exec" ? {} : await carryOut(request, run));
+      reply(request.action === "exec" ? {} : await carryOut(request, run, gone.signal));
     } catch (error) {
       reply({ error: { code: error instanceof CofferdamError ? error.code : "run", message: messageOf(error) } });
     }

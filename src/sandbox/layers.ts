@@ -4,6 +4,7 @@ import { Broker } from "../credentials/index.ts";
 import { Gateway } from "../egress/index.ts";
 import { CofferdamError } from "../errors.ts";
 import type { EventInput, Recorder } from "../evidence/events.ts";
+import type { EventLog } from "../evidence/log.ts";
 import { type Backend, type Machine, type MachineEvents, requireFitStorage } from "../isolation/index.ts";
 import { hostFilesOf } from "../policy/host-files.ts";
 import type { Policy } from "../policy/types.ts";
@@ -26,6 +27,7 @@ export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation">
   from?: string;
   restoration?: Restoration;
   record: Recorder;
+  log: EventLog;
   /** Records what has happened already, and so never throws. */
   note(event: EventInput): void;
   revoked(): void;
@@ -77,7 +79,7 @@ export class Layers {
     const { progress = () => {}, restoration } = this.#options;
     const { tenant, agent, task } = policy;
     await requireFitStorage(this.#directory);
-    const authorization = await createAuthorization(id, policy, record);
+    const authorization = await createAuthorization(id, policy, record, (text) => this.#broker?.mask(text) ?? text);
     this.#authorization = authorization;
     const broker = await Broker.create({
       policy: policy.credentials,
@@ -87,6 +89,9 @@ export class Layers {
       onRevoked: revoked,
     });
     this.#broker = broker;
+    const { webhook, hook } = policy.approvals;
+    if (webhook)
+      await (await import("./approval-webhook.ts")).connectWebhook(webhook, { ...authorization, broker, record });
     const refuseSecrets = secretGuard(broker);
     refuseSecrets([...command, ...Object.values(policy.env)]);
 
@@ -96,6 +101,8 @@ export class Layers {
       record,
       credentials: broker,
       authorization,
+      ...(hook &&
+        (await import("../authorization/hook/inside.ts")).withHook(policy.egress, authorization, this.#options.log)),
     });
     this.#network = new Network(gateway, note);
 

@@ -19,6 +19,8 @@ function startTime(pid: number | string): string | undefined {
   }
 }
 
+export const nameOf = (pid: number) => [boot(), namespace(), pid, startTime(pid)].join("-");
+
 export function ownName(): string {
   return [boot(), namespace(), process.pid, startTime("self")].join("-");
 }

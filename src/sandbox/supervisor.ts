@@ -93,6 +93,7 @@ export class Supervisor {
         restoration,
       },
       record: this.log.record,
+      log: this.log,
       note: this.log.note,
       progress: options.onProgress,
       beforeCleanUp: (scratch) => this.#turn.then(() => options.beforeCleanUp?.(scratch)),
