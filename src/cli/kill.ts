@@ -1,30 +1,20 @@
-import { CofferdamError } from "../errors.ts";
-import { killRun } from "../sandbox/kill.ts";
-import { findRun, liveRuns } from "../sandbox/runs.ts";
-import { printLines, toJson } from "./output.ts";
+import { type KillOptions, type KillTarget, kill as pullSwitch } from "../sandbox/kill.ts";
+import { reclaim } from "../sandbox/reclaim.ts";
+import { findRun } from "../sandbox/runs.ts";
+import { complain, printLines, toJson } from "./output.ts";
 
-interface KillFlags {
-  agent?: string;
-  tenant?: string;
-  all?: boolean;
-  json?: boolean;
-}
-
-export async function kill(reference: string | undefined, { agent, tenant, all, json }: KillFlags): Promise<void> {
-  const ways = [reference, agent ?? tenant, all].filter((way) => way !== undefined);
-  if (ways.length !== 1) {
-    throw new CofferdamError("run", "say which runs to end", {
-      fix: "Give one of: RUN, --agent NAME, --tenant NAME, --all",
-    });
-  }
-  const id = reference === undefined ? undefined : findRun(reference).id;
-  const runs = liveRuns().filter(
-    (run) => run.id === (id ?? run.id) && run.agent === (agent ?? run.agent) && run.tenant === (tenant ?? run.tenant),
+export async function kill(run: string | undefined, flags: KillTarget & KillOptions & { json?: boolean }) {
+  const { agent, tenant, all, reason, json } = flags;
+  const killed = await pullSwitch({ run, agent, tenant, all }, { reason });
+  const lines = killed.map(({ id, forced, pid }) =>
+    forced
+      ? `Killed ${id} from outside: its supervisor (pid ${pid}) did not answer, and is left as it is.`
+      : `Killed ${id}.`,
   );
-  await Promise.all(runs.map(({ id }) => killRun(id)));
-  const lines =
-    runs.length > 0
-      ? runs.map(({ id }) => `Killed ${id}.`)
-      : [id ? `Run ${id} had already ended.` : "No live run matches."];
-  await printLines(json ? [toJson(runs)] : lines);
+  if (killed.length === 0) lines.push(run ? `Run ${findRun(run).id} had already ended.` : "No live run matches.");
+  await printLines(json ? [toJson(killed)] : lines);
+  for (const { id, problems } of killed) for (const problem of problems) complain(`run ${id}: ${problem}`);
+  // Runs whose supervisors had died may have left tokens too.
+  for (const warning of await reclaim()) complain(warning);
+  return killed.some(({ problems }) => problems.length > 0) ? 1 : 0;
 }

@@ -31,3 +31,8 @@ export function isAlive(name: string): boolean | undefined {
   if (itsBoot !== boot()) return false;
   return itsNamespace === namespace() ? startTime(pid) === started : undefined;
 }
+
+/** Its id, if it is alive and can be seen from here. */
+export function pidOf(name: string): number | undefined {
+  return isAlive(name) ? Number(name.split("-")[2]) : undefined;
+}

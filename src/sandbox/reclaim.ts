@@ -45,7 +45,8 @@ async function isAbandoned(claim: Claim): Promise<boolean> {
   return age > RETRY_AFTER_MS && !(await (await import("./remote.ts")).answers(runDirectory(claim.id)));
 }
 
-async function reclaimRun(found: Claim): Promise<string[]> {
+/** `revoking` is what went wrong when the caller did that. With `work`, the workspace is its supervisor's to finish. */
+export async function reclaimRun(found: Claim, leave: { revoking?: string[]; work?: boolean } = {}): Promise<string[]> {
   const claim: Claim = { id: found.id, phase: "ending", owner: ownName() };
   try {
     renameSync(claimPath(found), claimPath(claim));
@@ -56,15 +57,16 @@ async function reclaimRun(found: Claim): Promise<string[]> {
   const directory = runDirectory(claim.id);
   const workspace = workspaceOf(directory);
   const problems = await attemptAll([
-    () => reclaimCredentials(directory),
+    () => leave.revoking ?? reclaimCredentials(directory),
     async () => (await import("../evidence/verify.ts")).sealCrashed(claim.id),
     async () => {
       await removeCgroups(readClaim(claim)?.cgroups ?? []);
       rmSync(join(directory, "control"), { force: true });
       await removeTree(scratchOf(directory));
-      await (Workspace.exists(workspace) ? Workspace.open(workspace).finish() : removeTree(workspace));
+      if (!leave.work) await (Workspace.exists(workspace) ? Workspace.open(workspace).finish() : removeTree(workspace));
     },
   ]);
+  problems.push(...(leave.revoking ?? []));
   settleClaim(claim, problems.length === 0);
   return problems.map((problem) => `cleaning up after run ${claim.id} will be tried again: ${problem}`);
 }
@@ -74,4 +76,10 @@ export async function reclaim(): Promise<string[]> {
   const warnings = await attemptAll([recoverApplies, sweepSnapshots]);
   for (const claim of claims()) if (await isAbandoned(claim)) warnings.push(...(await reclaimRun(claim)));
   return warnings;
+}
+
+/** Tries again at once what a run's own supervisor could not clean up. */
+export async function reclaimNow(id: string): Promise<string[]> {
+  const left = claims().find((claim) => claim.id === id && (claim.owner === NOBODY || isAlive(claim.owner) === false));
+  return left ? reclaimRun(left) : [];
 }

@@ -1,0 +1,92 @@
+/*
+ * On the host's kernel SIGSTOP is no freeze: a timer or a sibling can send SIGCONT. Nothing but SIGKILL wakes a thread
+ * that a tracer has interrupted. The tracer is a process of its own, whose death lets all go with their signals intact.
+ */
+#include "contain.h"
+#include "launch/launch.h"
+#include "snapshot/snapshot.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { GENTLE_PASSES = 4 };
+
+static volatile sig_atomic_t ordered;
+static bool frozen, swept;
+static pid_t tracer;
+
+/* Gives a digest of the threads that it met. One that cannot be traced is left to SIGSTOP. */
+static uint64_t interrupt_all(void) {
+  uint64_t digest = 1;
+  pid_t *pids = list_processes();
+  for (pid_t *pid = pids; *pid; pid++) {
+    char *path = format("/proc/%d/task", *pid);
+    DIR *threads = *pid == getpid() ? NULL : opendir(path);
+    digest = digest * 1000003 + *pid;
+    for (struct dirent *entry; threads && (entry = readdir(threads));) {
+      pid_t thread = atoi(entry->d_name);
+      if (thread && ptrace(PTRACE_SEIZE, thread, 0, 0) == 0) ptrace(PTRACE_INTERRUPT, thread, 0, 0);
+      digest = digest * 1000003 + thread;
+    }
+    if (threads) closedir(threads);
+    free(path);
+  }
+  free(pids);
+  return digest;
+}
+
+static _Noreturn void hold(int report) {
+  MUST(dup2(report, STDIN_FILENO), "keep the pipe");
+  close_from(SUPERVISOR_FD);
+  bool sweeps = false;
+  uint64_t last = 0;
+  for (uint64_t met, passes = 1; (met = interrupt_all()) != last; last = met, passes++) {
+    /* A process that forks and exits faster than /proc can be read does not outrun a signal to all. */
+    if ((sweeps = passes > GENTLE_PASSES)) kill(-1, SIGSTOP);
+  }
+  MUST(write_all(STDIN_FILENO, &sweeps, sizeof sweeps), "report the freeze");
+  for (;;) pause();
+}
+
+static void start_tracer(void) {
+  int report[2];
+  if (pipe2(report, O_CLOEXEC) < 0) return;
+  if ((tracer = fork()) == 0) hold(report[1]);
+  close(report[1]);
+  struct pollfd answer = {report[0], POLLIN, 0};
+  uint64_t end = now_ms() + LONGEST_HALT_MS;
+  while (poll(&answer, 1, 100) <= 0 && now_ms() < end) continue;
+  if (!answer.revents || read(report[0], &swept, sizeof swept) != sizeof swept) swept = true;
+  close(report[0]);
+}
+
+void freeze(void) {
+  if (!frozen && plan_next("container", NULL)) start_tracer();
+  frozen = true;
+  halt_processes(LONGEST_HALT_MS);
+}
+
+void thaw(void) {
+  if (ordered) return;
+  continue_processes();
+  if (tracer > 0 && waitpid(tracer, NULL, WNOHANG) == 0) kill(tracer, SIGKILL), waitpid(tracer, NULL, 0);
+  if (swept) kill(-1, SIGCONT);
+  frozen = swept = false;
+  tracer = 0;
+}
+
+bool is_frozen(void) { return frozen; }
+
+static void take_order(int number) { ordered = number; }
+
+void heed_kill_switch(void) {
+  static bool listening;
+  if (!listening) listening = !sigaction(SIGTSTP, &(struct sigaction){.sa_handler = take_order, .sa_flags = SA_RESTART}, NULL);
+  if (ordered && !frozen) freeze();
+}

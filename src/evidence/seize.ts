@@ -1,0 +1,50 @@
+/** Takes a run's log away from a supervisor that is alive but does not answer. */
+import { appendFileSync, copyFileSync, renameSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import type { EventInput } from "./events.ts";
+import { chain, encodeHead, type Head, headPath, logPath, readHead, signingKey } from "./head.ts";
+import { parseEvent, readLines, readLinesBackward } from "./read.ts";
+import { verifyLog } from "./verify.ts";
+
+/**
+ * Both files are replaced by copies. The supervisor keeps the old ones open, so whatever it writes when it wakes, and
+ * wherever it had stopped, goes nowhere. Gives a `Recorder`, whose `run.end` closes the log; or undefined, if the log
+ * has ended. The caller must be the only one to do this.
+ */
+export function seizeLog(run: string): ((event: EventInput) => number) | undefined {
+  const [log, spare] = [logPath(run), `${logPath(run)}.seized`];
+  const key = signingKey({ create: false });
+  const replaceHead = (head: Head) => {
+    writeFileSync(spare, encodeHead(head, key), { mode: 0o600 });
+    renameSync(spare, headPath(run));
+  };
+  // The head goes first, so that it never names an event that the log's copy lacks.
+  const head = readHead(run);
+  if (head.state !== "open") return undefined;
+  replaceHead(head);
+  copyFileSync(log, spare);
+  truncateSync(spare, statSync(spare).size - tornBytes(spare));
+  renameSync(spare, log);
+
+  // A signature over a log that was changed would vouch for the change.
+  const { intact, problem } = verifyLog(run);
+  if (!intact) throw new Error(`its log is left as it is: ${problem}`);
+  const [line] = readLinesBackward(log);
+  const last = line && parseEvent(line);
+  if (last) Object.assign(head, { seq: last.seq, hash: last.hash });
+
+  return ({ type, parent = 1, ...fields }) => {
+    const text = JSON.stringify({ seq: ++head.seq, time: new Date().toISOString(), run, type, parent, ...fields });
+    head.hash = chain(head.hash, text);
+    appendFileSync(log, `${text.slice(0, -1)},"hash":"${head.hash}"}\n`);
+    replaceHead({ ...head, state: type === "run.end" ? "ended" : "open" });
+    return head.seq;
+  };
+}
+
+function tornBytes(path: string): number {
+  const lines = readLines(path);
+  for (;;) {
+    const { done, value } = lines.next();
+    if (done) return value.length;
+  }
+}
