@@ -1,12 +1,12 @@
 /** Ordinary clients, with no settings of their own, through the gateway. */
-import { spawn } from "node:child_process";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { buffer, text } from "node:stream/consumers";
+import { text } from "node:stream/consumers";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { WebSocketServer } from "ws";
+import { serveGit } from "../support/servers/git.ts";
 import { startPostgres } from "../support/servers/postgres.ts";
 import { run } from "../support/servers/program.ts";
 import { startSshd } from "../support/sshd.ts";
@@ -40,27 +40,8 @@ const servers = {};
 const streams = [];
 const fixture = {};
 
-/** Git's own smart HTTP server, which is a CGI program. */
-async function serveGit(request, response) {
-  const { pathname, search } = new URL(request.url, "http://git.invalid");
-  const env = {
-    PATH: process.env.PATH,
-    GIT_PROJECT_ROOT: servers.sshd.home,
-    GIT_HTTP_EXPORT_ALL: "1",
-    REQUEST_METHOD: request.method,
-    PATH_INFO: pathname,
-    QUERY_STRING: search.slice(1),
-    CONTENT_TYPE: request.headers["content-type"],
-  };
-  const backend = spawn("git", ["http-backend"], { env });
-  request.pipe(backend.stdin.on("error", () => {}));
-  const output = await buffer(backend.stdout);
-  response.setHeader("content-type", /Content-Type: (.*)\r/.exec(output)[1]);
-  response.end(output.subarray(output.indexOf("\r\n\r\n") + 4));
-}
-
 async function handler(request, response) {
-  if (request.url.startsWith("/acme/")) return serveGit(request, response);
+  if (request.url.startsWith("/acme/")) return serveGit(servers.sshd.home, request, response);
   if (request.url === "/events") return streams.push(response.writeHead(200, { "content-type": "text/event-stream" }));
   if (request.url !== "/digest") return response.end(await text(request));
   const hash = createHash("sha256");

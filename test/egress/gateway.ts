@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import tls from "node:tls";
 import dnsPacket from "dns-packet";
-import { onTestFinished, vi } from "vitest";
+import { expect, onTestFinished, vi } from "vitest";
 import { createScrubber, Secrets } from "../../src/credentials/scrubber.ts";
 import { Gateway } from "../../src/egress/index.ts";
 import { egressSchema } from "../../src/policy/egress/index.ts";
@@ -65,6 +65,8 @@ export async function startGateway(egress, { secret, credentials, caps, record, 
     record?.(event);
     return events.push({ seq: events.length + 1, ...event });
   };
+  const authorization = await createAuthorization("run1", resolvePolicy(policy), log);
+  onTestFinished(() => authorization.approvals.close());
   const secrets = new Secrets();
   if (secret) secrets.add(secret);
   const gateway = await Gateway.create({
@@ -73,7 +75,7 @@ export async function startGateway(egress, { secret, credentials, caps, record, 
     caps,
     record: log,
     watch,
-    authorization: await createAuthorization("run1", resolvePolicy(policy), log),
+    authorization,
     credentials: {
       attach: async ({ headers }) => ({ headers }),
       scrubber: () => (secret ? createScrubber([secrets]) : undefined),
@@ -119,6 +121,16 @@ export async function startGateway(egress, { secret, credentials, caps, record, 
 
   return {
     gateway,
+    authorization,
+    /** The one action that is held, once it is. */
+    async held() {
+      await eventually(() => expect(authorization.approvals.list()).toHaveLength(1));
+      const [approval] = authorization.approvals.list();
+      return {
+        ...approval,
+        answer: (approved) => authorization.approvals.answer(approval.id, { approved }, "library"),
+      };
+    },
     events,
     ca,
     caFile,

@@ -1,4 +1,5 @@
 import { PassThrough, type Readable } from "node:stream";
+import { finished } from "node:stream/promises";
 import { formatSize } from "../../policy/units.ts";
 import { checkpoint } from "../checkpoint.ts";
 import { Refused } from "../refusal.ts";
@@ -83,6 +84,14 @@ export class RequestBody {
       }
     };
     body.on("data", look);
+  }
+
+  /** Drops the rest, and settles once it has all come. */
+  async drain(): Promise<void> {
+    if (!this.#exchange.hasBody) return;
+    this.#proceed();
+    this.drop();
+    await finished(this.#exchange.body, { writable: false });
   }
 
   release(): void {

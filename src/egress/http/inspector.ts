@@ -69,7 +69,11 @@ export class Inspector {
     }
     const { reason, reply, response } = await admit(this.context, transfer, request, ruling);
     if (transfer.over) return;
-    if (reply) return transfer.reply(reply.status, reply.headers, reply.body);
+    if (reply) {
+      // Git hangs on an answer that comes before it has sent its pack.
+      await transfer.body.drain();
+      return transfer.reply(reply.status, reply.headers, reply.body);
+    }
     transfer.rewriteResponse = response;
     const { served } = ruling;
     if (served && "answer" in served.verdict) return this.#answer(transfer, served.verdict, reason);
