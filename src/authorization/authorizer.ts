@@ -27,6 +27,13 @@ export class Authorizer {
     return this.#conclude(question, { allowed: effect === "allow", reason, seq: question.parent });
   };
 
+  /** Marks the run for what it is about to read. A gate calls it for what passes with no decision, such as a list. */
+  readonly observe = (actions: Action[], target: string, parent?: number): void => {
+    const marks = actions.flatMap((action) => this.#decider.observe(action));
+    for (const mark of marks) this.#record({ type: "policy", action: "mark", mark, target, parent });
+    if (marks.length > 0) for (const check of this.#ongoing) check();
+  };
+
   /** For a connection, which could go on sending after the run has read what makes sending unsafe. */
   whileAllowed(action: Action, prior: Ruling, withdrawn: (reason: string) => void): () => void {
     const before = this.#decider.decide(action, prior);
@@ -66,10 +73,7 @@ export class Authorizer {
     const seq = question.logsOutcome
       ? verdict.seq
       : this.#log(question, allowed ? "allow" : "deny", reason, verdict.seq);
-    const marks = allowed ? question.actions.flatMap((action) => this.#decider.observe(action)) : [];
-    for (const mark of marks)
-      this.#record({ type: "policy", action: "mark", mark, target: question.target, parent: seq });
-    if (marks.length > 0) for (const check of this.#ongoing) check();
+    if (allowed) this.observe(question.actions, question.target, seq);
     return { allowed, reason, seq };
   }
 }

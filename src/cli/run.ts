@@ -1,4 +1,5 @@
 import { constants } from "node:os";
+import type { SandboxProcess } from "../isolation/index.ts";
 import { isWithin } from "../paths.ts";
 import { loadPolicy } from "../policy/load.ts";
 import type { PolicyFlags } from "../policy/types.ts";
@@ -25,7 +26,7 @@ interface RunFlags extends PolicyFlags, Reporting {
   filesOnly?: boolean;
 }
 
-async function earlierWorkspace({ from, continue: reference }: RunFlags): Promise<string | undefined> {
+export async function earlierWorkspace({ from, continue: reference }: RunFlags): Promise<string | undefined> {
   if (from !== undefined) return (await import("../state/snapshots/store.ts")).findSnapshot(from).snapshot.workspace;
   const directory = reference === undefined ? undefined : workspaceOf(findRun(reference).directory);
   return directory && Workspace.exists(directory) ? Workspace.open(directory).path : undefined;
@@ -60,6 +61,8 @@ export async function supervise(
   words: string[],
   flags: Reporting,
   create: (options: SandboxOptions) => Promise<Sandbox>,
+  /** Starts it in place of `spawn`, and never on a terminal. */
+  start?: (box: Sandbox, command: string[], cwd: string | undefined) => SandboxProcess,
 ): Promise<number> {
   const command = asGiven(words);
   const interruption = deferSignals();
@@ -70,8 +73,9 @@ export async function supervise(
     const signal = interruption();
     if (signal) return 128 + constants.signals[signal];
     for (const [inner, host] of Object.entries(box.ports)) complain(`port ${inner} is published at 127.0.0.1:${host}`);
-    const options = { ...terminalOptions(), cwd: isWithin(process.cwd(), box.workspace) ? process.cwd() : undefined };
-    const { code, shown } = await attach(box.spawn(command, options), options);
+    const cwd = isWithin(process.cwd(), box.workspace) ? process.cwd() : undefined;
+    const options = { ...(!start && terminalOptions()), cwd };
+    const { code, shown } = await attach(start?.(box, command, cwd) ?? box.spawn(command, options), options);
     const [receipt] = await Promise.all([box.close(), shown]);
     const exitCode = receipt.exitCode ?? code;
     const applies = flags.apply && exitCode === 0 && receipt.changes.length > 0;

@@ -10,6 +10,7 @@ import type { Policy } from "../policy/types.ts";
 
 export interface Authorization extends AuthorizationPort {
   approvals: Approvals;
+  observe: Authorizer["observe"];
 }
 
 export async function createAuthorization(
@@ -24,16 +25,17 @@ export async function createAuthorization(
     (hold) => approvals.hold(hold),
     masking(record, mask),
   );
-  const { authorize } = authorizer;
+  const { authorize, observe } = authorizer;
   const mcp =
     Object.keys(policy.mcp).length > 0
-      ? (await import("../authorization/mcp/remote.ts")).remoteMcpGates({ policy, authorize, record })
+      ? (await import("../authorization/mcp/remote.ts")).remoteMcpGates({ policy, authorize, observe, record })
       : undefined;
   const git = async (gated: GatedRequest) =>
     (await import("../authorization/git/gate.ts")).gatePush(gated, authorize, record);
   return {
     approvals,
     authorize,
+    observe,
     gateFor: (request) => mcp?.(request) ?? (mayBePush(request) ? git : undefined),
     whileAllowed: (...ongoing) => authorizer.whileAllowed(...ongoing),
   };

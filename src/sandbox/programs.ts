@@ -25,6 +25,7 @@ export class Programs {
   readonly #requireLive: () => void;
   readonly #running = new Set<number>();
   #first: number | undefined;
+  #call: number | undefined;
 
   constructor(assembly: Assembly, log: EventLog, requireLive: () => void) {
     this.#assembly = assembly;
@@ -65,8 +66,14 @@ export class Programs {
   /** A connection does not say which program made it, so it is put down to one only while no other runs. */
   #attribute(): void {
     const [only, other] = this.#running;
-    this.#log.parent = only !== undefined && other === undefined ? only : 1;
+    this.#log.parent = only !== undefined && other === undefined ? (this.#call ?? only) : 1;
   }
+
+  /** Names the event that a program which runs alone is acting on, such as a call to an MCP server. */
+  readonly blame = (seq: number | undefined): void => {
+    this.#call = seq;
+    this.#attribute();
+  };
 
   #exited(seq: number, exitCode: number): void {
     this.#running.delete(seq);

@@ -2,7 +2,7 @@ import type { Approvals } from "../authorization/approvals/index.ts";
 import type { Approval, ApproveOptions, DenyOptions } from "../authorization/approvals/types.ts";
 import type { ToolCall } from "../authorization/tool-call.ts";
 import { CofferdamError } from "../errors.ts";
-import type { RunEvent } from "../evidence/events.ts";
+import type { Recorder, RunEvent } from "../evidence/events.ts";
 import { readEvents } from "../evidence/read.ts";
 import { type Capabilities, createProcess, type SandboxProcess } from "../isolation/index.ts";
 import type { Verdict } from "../policy/actions.ts";
@@ -10,6 +10,7 @@ import { resolvePolicy } from "../policy/load.ts";
 import type { Isolation, Policy, PolicyInput } from "../policy/types.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
 import type { ApplyOptions, ApplyResult, Change, Workspace } from "../state/workspace/index.ts";
+import type { Authorization } from "./authorization.ts";
 import { collect } from "./exec.ts";
 import { Files } from "./files.ts";
 import type { Assembly } from "./layers.ts";
@@ -21,6 +22,8 @@ import type { ExecOptions, ExecResult, Receipt, SandboxOptions, SnapshotOptions,
 
 /** Starts from a policy that a live run has had checked. The package does not export it, so nothing else can. */
 export const START = Symbol("start");
+/** What a gate outside the gateway needs of a run. The package does not export it either. */
+export const GATE = Symbol("gate");
 export const FOR_ONE_FORK: SnapshotOptions = { expires: "1h", transient: true };
 
 /**
@@ -44,6 +47,8 @@ export class Sandbox implements AsyncDisposable {
   readonly files: Files;
   /** Settles once the sandbox has ended, for whatever reason, and has been cleaned up. It never rejects. */
   readonly ended: Promise<Receipt>;
+  /** @internal */
+  readonly [GATE]: Pick<Authorization, "authorize" | "observe"> & Pick<Programs, "blame"> & { record: Recorder };
   readonly #supervisor: Supervisor;
   readonly #programs: Programs;
   readonly #work: Workspace;
@@ -57,6 +62,7 @@ export class Sandbox implements AsyncDisposable {
     this.#programs = programs;
     this.#work = workspace;
     this.#approvals = authorization.approvals;
+    this[GATE] = { ...authorization, record: supervisor.log.record, blame: programs.blame };
     this.id = supervisor.id;
     this.isolation = supervisor.backend.tier;
     this.emulated = machine.emulated ?? false;
