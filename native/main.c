@@ -1,3 +1,4 @@
+#include "contain/contain.h"
 #include "launch/launch.h"
 #include "snapshot/snapshot.h"
 #include "vm/vm.h"
@@ -22,6 +23,7 @@ int main(int argc, char **argv) {
   if (!strcmp(role, "file")) return file_main(argc - 1, argv + 1);
   if (!strcmp(role, "connect")) return connect_main(argc - 1, argv + 1);
   if (!strcmp(role, "workspace")) return workspace_main(argc - 1, argv + 1);
+  if (!strcmp(role, "signal")) return signal_main(argc - 1, argv + 1);
   if (!strcmp(role, "raw-output")) return raw_output();
   if (!strcmp(role, "as-root")) return as_root_main(argv);
   if (!strcmp(role, "runsc")) return runsc_main(argc - 1, argv + 1);

@@ -1,4 +1,5 @@
 #include "launch.h"
+#include "contain/contain.h"
 #include "snapshot/snapshot.h"
 
 #include <errno.h>
@@ -33,6 +34,7 @@ static _Noreturn void keep(pid_t engine, int children, int packets) {
   uint64_t next_check = now_ms() + WATCHDOG_PERIOD_MS;
   struct pollfd watched[] = {{SUPERVISOR_FD, POLLIN, 0}, {children, POLLIN, 0}};
   for (;;) {
+    heed_kill_switch();
     uint64_t now = now_ms();
     if (now >= next_check) {
       if ((limit = watchdog_verdict(false))) break;

@@ -1,5 +1,6 @@
 /* Node can receive a socket only on a child's IPC channel, so we write that channel's JSON lines. */
 #include "launch.h"
+#include "contain/contain.h"
 #include "snapshot/snapshot.h"
 
 #include <ctype.h>
@@ -24,9 +25,7 @@ void tell(const char *json, ...) {
 
 bool supervisor_keeps_up(void) { return poll(&(struct pollfd){SUPERVISOR_FD, POLLOUT, 0}, 1, 0) > 0; }
 
-static bool paused;
-
-bool is_paused(void) { return paused; }
+bool is_paused(void) { return is_frozen(); }
 
 static void answer(int code) { tell("{\"type\":\"done\",\"code\":%d}", code); }
 
@@ -49,8 +48,7 @@ bool obey_supervisor(pid_t engine) {
       reset_connection(argument);
       answer(0);
     } else if (text[at] == '<' || text[at] == '>') {
-      paused = text[at] == '<';
-      paused ? halt_processes(LONGEST_HALT_MS) : continue_processes();
+      text[at] == '<' ? freeze() : thaw();
       answer(0);
     } else if (text[at] == '#') {
       int once = SA_SIGINFO | SA_RESTART | SA_RESETHAND;

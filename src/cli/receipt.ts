@@ -1,6 +1,7 @@
 import { formatDuration } from "../policy/units.ts";
 import type { Receipt } from "../sandbox/types.ts";
 import { printable, shellWord } from "../text.ts";
+import { alertLines } from "./alert.ts";
 
 const MOST_SHOWN = 5;
 
@@ -42,6 +43,7 @@ export function formatReceipt(receipt: Receipt, { applies }: { applies?: boolean
   const watched = (["memory", "cpus"] as const).filter((name) => limits[name] === "watchdog");
   const rows: Record<string, string[]> = {
     ended: detail?.split("\n").map((line) => line.trim()) ?? [],
+    tripwire: alertLines(receipt),
     reached: reached.length > 0 ? [some(reached)] : [],
     refused: refusals(receipt),
     failed: receipt.unreachable.slice(0, MOST_SHOWN).map(({ target, reason }) => `${target}: ${reason}`),

@@ -7,6 +7,7 @@ import { findRun, runDirectory, workspaceOf } from "../sandbox/runs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
 import type { SandboxOptions } from "../sandbox/types.ts";
 import { Workspace } from "../state/workspace/index.ts";
+import { onTripwire } from "./alert.ts";
 import { asGiven } from "./arguments.ts";
 import { attach, onTerminal, terminalOptions } from "./attach.ts";
 import { complain, toJson } from "./output.ts";
@@ -66,7 +67,13 @@ export async function supervise(
 ): Promise<number> {
   const command = asGiven(words);
   const interruption = deferSignals();
-  const box = await create({ command, interactive: onTerminal(), onProgress: complain, onApproval: notice });
+  const box = await create({
+    command,
+    interactive: onTerminal(),
+    onProgress: complain,
+    onApproval: notice,
+    onTripwire,
+  });
   // A paused program cannot act on a signal, and only `resume` may let it run.
   for (const signal of ENDING) process.on(signal, () => box.paused && box.close());
   try {

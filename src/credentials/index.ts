@@ -6,10 +6,10 @@ export type { RunIdentity } from "./supply.ts";
 
 /**
  * Revokes what a crashed run had minted. It rejects while a lease is left, and keeps that lease's record: call it
- * again later.
+ * again later. `env` is where an `env:` key is looked up.
  */
-export async function reclaimCredentials(runDirectory: string): Promise<void> {
+export async function reclaimCredentials(runDirectory: string, env?: NodeJS.ProcessEnv): Promise<void> {
   if (!existsSync(join(runDirectory, "leases"))) return;
   const { reclaimLeases } = await import("./lease-records.ts");
-  await reclaimLeases(runDirectory);
+  await reclaimLeases(runDirectory, env);
 }

@@ -80,18 +80,18 @@ function runCommand([program = "", ...words]: string[], timeout = COMMAND_TIMEOU
   });
 }
 
-function readText(source: SecretSource): Promise<string> | string {
+function readText(source: SecretSource, env: NodeJS.ProcessEnv): Promise<string> | string {
   if (typeof source !== "string") return runCommand(source.command, source.timeout);
   const file = fileOf(source);
   if (file !== undefined) return readSecretFile(file);
   const name = source.slice("env:".length);
-  if (Object.hasOwn(process.env, name)) return process.env[name] ?? "";
+  if (Object.hasOwn(env, name)) return env[name] ?? "";
   throw new CofferdamError("credential", `$${name} is not set`, { fix: `Export ${name} where Cofferdam runs` });
 }
 
 /** A source's text, which may have several lines, without the white space around it. */
-export async function readSecret(source: SecretSource): Promise<string> {
-  const lines = (await readText(source)).trim().split(/\r\n?|\n/);
+export async function readSecret(source: SecretSource, env = process.env): Promise<string> {
+  const lines = (await readText(source, env)).trim().split(/\r\n?|\n/);
   const text = lines.map((line) => line.trimEnd()).join("\n");
   const refuse = (problem: string, fix: string) =>
     new CofferdamError("credential", `${describeSource(source)} ${problem}`, { fix });

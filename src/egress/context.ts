@@ -39,15 +39,19 @@ export interface Connection {
 }
 
 /** A run's open sockets of one kind. None of them can raise an unhandled error, or outlive the run. */
-export class Sockets {
-  readonly #open = new Set<Duplex>();
+export class Sockets<Kind extends Duplex = Duplex> {
+  readonly #open = new Set<Kind>();
   #closed = false;
 
   get size(): number {
     return this.#open.size;
   }
 
-  add<Socket extends Duplex>(socket: Socket): Socket {
+  [Symbol.iterator](): Iterator<Kind> {
+    return this.#open.values();
+  }
+
+  add<Socket extends Kind>(socket: Socket): Socket {
     socket.on("error", ignore);
     if (this.#closed) socket.destroy();
     if (socket.destroyed) return socket;

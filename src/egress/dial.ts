@@ -20,8 +20,9 @@ export function authorityOf({ host, port }: Destination): string {
 /** Opens a run's upstream connections. */
 export class Dialer {
   readonly #context: Context;
-  readonly #sockets = new Sockets();
+  readonly #sockets = new Sockets<Socket>();
   readonly #secured = new Sockets();
+  readonly #outer = new WeakMap<Socket, Socket>();
   readonly #trust = new Map<string, SecureContext>();
 
   constructor(context: Context) {
@@ -55,6 +56,19 @@ export class Dialer {
       throw error instanceof Refused ? error : new Error(`the proxy cannot be reached: ${messageOf(error)}`);
     });
     return proxy.secure ? this.#secure(socket, proxy.host, [], ["http/1.1"]) : socket;
+  }
+
+  /** A socket that is only closed goes on sending what the kernel holds, which may be megabytes. */
+  reset(): void {
+    for (const socket of this.#sockets) {
+      // Node never closes a socket that is reset while it shuts down.
+      if (!socket.connecting && !socket.destroyed && !this.#isEnding(socket)) socket.resetAndDestroy();
+    }
+    void this.close();
+  }
+
+  #isEnding(socket: Socket | undefined): boolean {
+    return socket !== undefined && (socket.writableEnded || this.#isEnding(this.#outer.get(socket)));
   }
 
   async close(): Promise<void> {
@@ -98,6 +112,7 @@ export class Dialer {
       rejectUnauthorized: true,
       ALPNProtocols: protocols,
     });
+    this.#outer.set(socket, secured);
     try {
       return await ready(this.#secured.add(secured), "secureConnect", this.#context.caps.connectTime);
     } catch (error) {

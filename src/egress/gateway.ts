@@ -37,6 +37,7 @@ export class Gateway {
   readonly #resolver: Resolver;
   readonly #clients = new Sockets();
   #switchboard: Promise<Switchboard> | undefined;
+  #board: Switchboard | undefined;
   #closed = false;
 
   private constructor(
@@ -94,6 +95,11 @@ export class Gateway {
     this.#context.access.add(parseRule(rule));
   }
 
+  /** Resets every upstream connection before it returns. */
+  reset(): void {
+    this.#board?.dialer.reset();
+  }
+
   /** Cuts every connection. */
   async close(): Promise<void> {
     this.#closed = true;
@@ -119,7 +125,8 @@ export class Gateway {
     // TLS, HTTP and the host's trust store load with the first connection, which many runs never make.
     this.#switchboard ??= import("./switchboard.ts").then(({ Switchboard }) => new Switchboard(this.#context));
     const connection = { destination: { host: name.host, port }, target, parent: name.event };
-    await (await this.#switchboard).serve(socket, { ...connection, secure: false, logged: false });
+    this.#board ??= await this.#switchboard;
+    await this.#board.serve(socket, { ...connection, secure: false, logged: false });
   }
 }
 

@@ -130,6 +130,8 @@ export async function relay(
     parent = record({ type: "egress", parent, decision: "allow", target, reason, protocol: "tcp" });
     const route = await finding;
 
+    const look = watch?.stream(destination, undefined, parent);
+    const inspect = look && ((piece: Buffer) => throwIfRefused(look(piece)));
     const terminator = credentials.terminator(destination);
     if (terminator) {
       client.allowHalfOpen = false;
@@ -138,15 +140,19 @@ export async function relay(
         const upstream = await dialer.connect(route);
         if (client.destroyed) upstream.destroy();
         client.once("close", () => upstream.destroySoon());
-        return budget.countsBytes ? metered(upstream, budget.meter().on("error", failed)) : upstream;
+        if (!budget.countsBytes && !inspect) return upstream;
+        const step = checkpoint((piece) => {
+          inspect?.(piece);
+          budget.send(piece.length);
+        });
+        return metered(upstream, step.on("error", failed));
       });
     }
     const upstream: Socket = await dialer.connect(
       route,
       route.proxy ? undefined : copyTo(client, () => upstream.resume()),
     );
-    const look = watch?.stream(destination, undefined, parent);
-    couple(context, client, upstream, failed, look && ((piece) => throwIfRefused(look(piece))));
+    couple(context, client, upstream, failed, inspect);
     if (route.proxy) upstream.pipe(client);
     else upstream.once("end", () => client.end()).resume();
   } catch (error) {

@@ -88,6 +88,8 @@ export class Switchboard {
       connection,
       this.#needsTunnel(connection, "it is neither HTTP nor HTTPS"),
     );
+    const look = this.context.watch?.stream(connection.destination, undefined, connection.parent);
+    if (look) socket.on("data", look);
     socket.end(`${body.error}\r\n`, () => socket.destroy()).resume();
   }
 

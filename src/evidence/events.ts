@@ -16,6 +16,7 @@ export type EventType =
   | "tool"
   | "approval"
   | "tripwire"
+  | "kill"
   | "run.end";
 
 /** What a layer reports. Further fields are free-form JSON, and never hold a secret, a query string or a body. */

@@ -5,7 +5,7 @@ import { createServer } from "node:net";
 import type { Readable, Writable } from "node:stream";
 import { HELPER_PATH } from "../paths.ts";
 import type { CgroupPort, Cgroups } from "../policy/ports.ts";
-import type { Enforcers, Limit, Machine, MachineEvents, MachineSpec } from "./backend.ts";
+import type { Enforcers, Limit, Machine, MachineSpec } from "./backend.ts";
 import { Channel } from "./channel.ts";
 import { encodeWords, type Word } from "./words.ts";
 
@@ -54,8 +54,9 @@ class Helper {
   readonly #awaited: ((code?: number) => void)[] = [];
   #errors = "";
 
-  constructor(on: MachineEvents, wrapper?: CgroupPort["wrapper"]) {
-    const [program = HELPER_PATH, ...args] = [...(wrapper?.argv ?? []), HELPER_PATH, "launch"];
+  constructor({ on, scratch }: MachineSpec, wrapper?: CgroupPort["wrapper"]) {
+    // The last word is only a label, by which the kill switch finds a run's launcher.
+    const [program = HELPER_PATH, ...args] = [...(wrapper?.argv ?? []), HELPER_PATH, "launch", scratch];
     // In a session of its own, so that the terminal's signals reach the workload only through us.
     const options = { env: wrapper?.env ?? {}, cwd: "/", detached: true };
     const child = spawn(program, args, { ...options, stdio: ["pipe", "pipe", "pipe", "ipc", "pipe"] });
@@ -102,10 +103,10 @@ class Helper {
 }
 
 /** Without a service manager that answers, there is no scope to be had, and the watchdog stands in. */
-async function startHelper({ on, cgroups }: MachineSpec): Promise<{ helper: Helper; scoped?: number }> {
-  const wrapped = cgroups.wrapper && new Helper(on, cgroups.wrapper);
+async function startHelper(spec: MachineSpec): Promise<{ helper: Helper; scoped?: number }> {
+  const wrapped = spec.cgroups.wrapper && new Helper(spec, spec.cgroups.wrapper);
   if (wrapped && (await wrapped.greeted)) return { helper: wrapped, scoped: wrapped.child.pid };
-  return { helper: new Helper(on) };
+  return { helper: new Helper(spec) };
 }
 
 function limitSteps(limits: MachineSpec["limits"], { join, counters, enforced }: Cgroups): Step[] {

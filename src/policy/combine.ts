@@ -12,7 +12,7 @@ import { checkMcpTunnel, mcpSchema } from "./mcp.ts";
 import { PRESETS } from "./presets.ts";
 import { type KeyPath, type Locator, type Problem, parseWith, policyError } from "./problems.ts";
 import { PROFILE_NAMES, PROFILES } from "./profiles.ts";
-import { tripwiresSchema } from "./tripwires.ts";
+import { tripwiresSchema, withModelHosts } from "./tripwires.ts";
 import type { Policy } from "./types.ts";
 
 const MIB = 1024 ** 2;
@@ -112,7 +112,7 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
     domains: first.settings.domains ?? domainsSchema.parse(undefined),
     approvals,
     mcp: first.settings.mcp ?? mcpSchema.parse(undefined),
-    tripwires: first.settings.tripwires ?? tripwiresSchema.parse(undefined),
+    tripwires: withModelHosts(first.settings.tripwires ?? tripwiresSchema.parse(undefined), presetName),
     log: first.settings.log ?? logSchema.parse(undefined),
     limits: {
       memory: last((settings) => settings.limits?.memory) ?? halfOfMemory(),

@@ -38,9 +38,9 @@ export function resolvePolicy(input: PolicyInput | Policy = {}, baseDirectory = 
   return resolved.has(input) ? (input as Policy) : finish([toLayer(input, baseDirectory, locateInObject)]);
 }
 
-/** A checked policy that names an image, with its workload as that image's root. */
+/** A checked policy that names an image, with its workload as that image's root, and no decoy that a build could save. */
 export function asRoot(policy: Policy): Policy {
-  const changed = { ...resolvePolicy(policy), root: true };
+  const changed = { ...resolvePolicy(policy), root: true, tripwires: { ...policy.tripwires, decoys: false as const } };
   resolved.add(changed);
   return changed;
 }

@@ -11,6 +11,7 @@ import type { Policy } from "../policy/types.ts";
 import { removeCgroups, type SandboxCgroups } from "../state/limits/cgroups.ts";
 import { removeTree, Workspace, type WorkspaceSummary } from "../state/workspace/index.ts";
 import { type Authorization, createAuthorization } from "./authorization.ts";
+import type { Containment, Levers } from "./containment.ts";
 import { Network } from "./network.ts";
 import { attemptAll } from "./reclaim.ts";
 import type { Restoration } from "./restore.ts";
@@ -26,6 +27,7 @@ export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation">
   /** The workspace state of the run that this one continues. */
   from?: string;
   restoration?: Restoration;
+  containment: Containment;
   record: Recorder;
   log: EventLog;
   /** Records what has happened already, and so never throws. */
@@ -76,7 +78,7 @@ export class Layers {
 
   async assemble(): Promise<Assembly> {
     const { id, policy, backend, cgroups, command = [], from, record, note, revoked, limit, violation } = this.#options;
-    const { progress = () => {}, restoration } = this.#options;
+    const { progress = () => {}, restoration, containment } = this.#options;
     const { tenant, agent, task } = policy;
     await requireFitStorage(this.#directory);
     const authorization = await createAuthorization(id, policy, record, (text) => this.#broker?.mask(text) ?? text);
@@ -89,6 +91,7 @@ export class Layers {
       onRevoked: revoked,
     });
     this.#broker = broker;
+    containment.requireAlive();
     const { webhook, hook } = policy.approvals;
     if (webhook)
       await (await import("./approval-webhook.ts")).connectWebhook(webhook, { ...authorization, broker, record });
@@ -101,6 +104,7 @@ export class Layers {
       record,
       credentials: broker,
       authorization,
+      watch: containment.watch,
       ...(hook &&
         (await import("../authorization/hook/inside.ts")).withHook(policy.egress, authorization, this.#options.log)),
     });
@@ -124,7 +128,9 @@ export class Layers {
 
     const sources = { id, policy, workspace, scratch, secrets, gateway: gateway.setup, credentials: broker.setup };
     const { view, env, hidden, image } = await composeView({ ...sources, progress, command: command[0] });
+    containment.layDecoys({ view, env, scratch, earlier: restoration?.decoys ?? [] });
     const restore = await restoration?.admit(workspace.roots, image?.id);
+    containment.requireAlive();
     const on = { ...this.#network, limit, violation };
     const spec = { ...view, scratch, policy, command, restore, progress, limits: policy.limits, cgroups, on };
     try {
@@ -135,6 +141,15 @@ export class Layers {
     await workspace.watch();
     return { authorization, gateway, workspace, machine: this.#machine, env, hidden, image: image?.id, refuseSecrets };
   }
+
+  readonly levers: Levers = {
+    cut: () => {
+      this.#network?.cut();
+      this.#authorization?.approvals.close();
+    },
+    freeze: () => this.#machine?.pause(),
+    revoke: () => this.#broker?.close(),
+  };
 
   /** Egress and credentials are cut at once. `stopped` is called when nothing runs inside any more. */
   async dismantle(stopped: () => void): Promise<WorkspaceSummary & { problems: string[] }> {

@@ -60,6 +60,12 @@ export class Network implements Pick<MachineEvents, "listener" | "resolver" | "p
     else this.#sockets.push(socket);
   }
 
+  /** As `close`, but what the kernel has yet to send is dropped too. */
+  cut(): void {
+    this.#gateway.reset();
+    void this.close();
+  }
+
   close(): Promise<void> {
     this.#closed = true;
     for (const socket of this.#sockets.splice(0)) socket.close();

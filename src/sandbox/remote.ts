@@ -51,9 +51,7 @@ export async function ask(
       type === Frame.ready ? resolve(JSON.parse(payload.toString())) : receive?.(type, payload);
     socket.on("data", frameReader(LARGEST_REQUEST, onFrame));
     socket.once("close", () => {
-      // A supervisor may exit as soon as its run is over.
-      if (request.action === "kill") resolve({});
-      else reject(notLive(run));
+      reject(notLive(run));
       receive?.(Frame.exit, numbers(KILLED));
     });
   });
@@ -76,11 +74,6 @@ export async function policyForFork(run: Run): Promise<Policy> {
 
 export async function allowRemote(run: Run, rule: string): Promise<void> {
   await ask(run, { action: "allow", rule });
-}
-
-/** Settles once the run has ended and has been cleaned up. */
-export async function killRemote(run: Run): Promise<void> {
-  await ask(run, { action: "kill" });
 }
 
 export async function spawnRemote(run: Run, argv: string[], options: SpawnOptions): Promise<SandboxProcess> {

@@ -36,6 +36,10 @@ export class Restoration {
     return this.memory ? this.#stored.names : [];
   }
 
+  get decoys(): Stored["decoys"] {
+    return this.#stored.decoys;
+  }
+
   /** Fills the scratch directory, and gives the workspace state to continue from. */
   async unpack(scratch: string): Promise<string> {
     const from = join(scratch, "inherited");

@@ -3,6 +3,7 @@ import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { CofferdamError, errnoOf, messageOf } from "../errors.ts";
+import type { Decoy } from "../evidence/tripwires/decoys.ts";
 import { holdGuest } from "../isolation/answer.ts";
 import { GUEST_PROTOCOL } from "../isolation/frames.ts";
 import { HELPER_PATH, stateDirectory } from "../paths.ts";
@@ -26,6 +27,7 @@ export interface Subject extends Assembly {
   id: string;
   policy: Policy;
   paused: boolean;
+  decoys: Decoy[];
   /** Throws once the run has ended. */
   requireLive(): void;
 }
@@ -101,6 +103,7 @@ export async function takeSnapshot(subject: Subject, options: SnapshotOptions): 
       snapshot: { id, run, tenant, isolation, workspace: workspace.path, image, memory, ...times, size: 0 },
       machine: memory ? await machineOf(policy, workspace.roots) : {},
       names: memory ? gateway.names.list() : [],
+      decoys: subject.decoys,
     };
     const { snapshot, directory } = await commit(draft, manifest, !options.transient);
     if (image) await holdImage(image, directory);

@@ -15,6 +15,7 @@ import type { Policy } from "../policy/types.ts";
 import { formatDuration, formatSize } from "../policy/units.ts";
 import { SandboxCgroups } from "../state/limits/cgroups.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
+import { Containment } from "./containment.ts";
 import { listenForControl } from "./control.ts";
 import { TIMED_OUT } from "./exec.ts";
 import { type Assembly, Layers } from "./layers.ts";
@@ -48,6 +49,7 @@ export class Supervisor {
   readonly ended: Promise<Receipt>;
   readonly #policy: Policy;
   readonly #command: string[] | undefined;
+  readonly #onTripwire: SandboxOptions["onTripwire"];
   readonly #onApproval: SandboxOptions["onApproval"];
   readonly #limits: Policy["limits"] & { timeout: number };
   readonly #began = performance.now();
@@ -55,6 +57,7 @@ export class Supervisor {
   readonly #claim: Claim;
   readonly #record: LiveRecord;
   readonly #layers: Layers;
+  readonly #containment: Containment;
   #running: (Assembly & { programs: Programs }) | undefined;
   #outcome: { ending: Ending; detail?: string } | undefined;
   #starting: Promise<unknown> = Promise.resolve();
@@ -70,6 +73,7 @@ export class Supervisor {
     this.#policy = policy;
     this.#command = options.command;
     this.#onApproval = options.onApproval;
+    this.#onTripwire = options.onTripwire;
     this.#limits = { ...policy.limits, timeout: policy.limits.timeout ?? (options.interactive ? Infinity : HOUR) };
     this.backend = backendFor(policy);
     const from = options.continue === undefined ? undefined : unappliedWork(options.continue);
@@ -82,6 +86,12 @@ export class Supervisor {
       event: (event) => this.#tally.add(event),
       failure: (error) => this.end("failed", error.message),
     });
+    this.#containment = new Containment({
+      ...{ id, policy, log: this.log, onAlert: options.onTripwire },
+      levers: () => this.#layers.levers,
+      pause: () => this.#starting.then(() => this.setPaused(true)),
+      end: ({ ending, detail }) => this.end(ending, detail),
+    });
     this.#layers = new Layers({
       ...{
         id,
@@ -92,7 +102,8 @@ export class Supervisor {
         from,
         restoration,
       },
-      record: this.log.record,
+      containment: this.#containment,
+      record: this.#containment.record,
       log: this.log,
       note: this.log.note,
       progress: options.onProgress,
@@ -138,7 +149,8 @@ export class Supervisor {
       resume: () => this.setPaused(false),
       snapshot: (options) => this.snapshot(options),
       policyForFork: () => this.forFork().policy,
-      kill: () => this.end("killed", "it was killed"),
+      // A start can take minutes to unwind.
+      kill: () => this.#containment.kill().then(() => this.#running && this.ended),
     });
     for (const port of this.#policy.publish) {
       this.ports.push(await publish(port, () => this.#live().programs.helper(["connect", `${port.sandbox}`])));
@@ -167,6 +179,7 @@ export class Supervisor {
   }
 
   #live(): Assembly & { programs: Programs } {
+    this.#containment.requireAlive();
     if (this.#outcome)
       throw new CofferdamError("run", `run ${this.id} has ended: ${this.#outcome.detail ?? "it was closed"}`);
     if (this.#running) return this.#running;
@@ -192,6 +205,7 @@ export class Supervisor {
 
   setPaused(paused: boolean): Promise<void> {
     return this.#inTurn(async ({ machine }) => {
+      if (!paused) this.#containment.thaw();
       if (paused === this.paused) return;
       this.log.record({ type: paused ? "pause" : "resume", parent: 1 });
       this.#describe({ paused: paused || undefined });
@@ -202,7 +216,13 @@ export class Supervisor {
   snapshot(options: SnapshotOptions): Promise<Snapshot> {
     return this.#inTurn(async (assembly) => {
       const { takeSnapshot } = await import("./snapshot.ts");
-      const subject = { ...assembly, id: this.id, policy: this.#policy, paused: this.paused };
+      const subject = {
+        ...assembly,
+        id: this.id,
+        policy: this.#policy,
+        paused: this.paused,
+        decoys: this.#containment.decoys,
+      };
       const snapshot = await takeSnapshot({ ...subject, requireLive: () => this.#live() }, options);
       const { id: target, memory, expires } = snapshot;
       this.log.note({ type: "snapshot", parent: 1, target, memory, expires });
@@ -211,12 +231,13 @@ export class Supervisor {
   }
 
   /** What a fork starts with: the same image, though its tag may have moved, and host ports of its own. */
-  forFork(): { policy: Policy; command?: string[] } & Pick<SandboxOptions, "onApproval"> {
+  forFork(): { policy: Policy; command?: string[] } & Pick<SandboxOptions, "onApproval" | "onTripwire"> {
     const publish = this.#policy.publish.map((port) => ({ ...port, host: 0 }));
     return {
       policy: { ...this.#policy, image: this.#live().image, publish },
       command: this.#command,
       onApproval: this.#onApproval,
+      onTripwire: this.#onTripwire,
     };
   }
 
@@ -254,17 +275,18 @@ export class Supervisor {
   }
 
   async #cleanUp(warnings: string[]): Promise<Receipt> {
-    await this.#starting;
+    await Promise.all([this.#starting, this.#containment.done]);
     clearTimeout(this.#timer);
     const { machine, workspace, programs, hidden = [] } = this.#running ?? {};
-    const outcome = () => this.#outcome ?? { ending: "closed" as const };
+    const outcome = () => this.#containment.outcome() ?? this.#outcome ?? { ending: "closed" as const };
     const { changes, problem, problems } = await this.#layers.dismantle(() => {
       machine?.channel.end(exitCodeFor(outcome().ending));
       for (const port of this.ports) port.close();
     });
     const { ending, detail } = outcome();
     const exitCode = ending === "closed" ? programs?.firstExitCode : exitCodeFor(ending);
-    const last: EventInput = { type: "run.end", parent: 1, ending, reason: detail, exitCode, changes: changes.length };
+    const parent = this.#containment.close();
+    const last: EventInput = { type: "run.end", parent, ending, reason: detail, exitCode, changes: changes.length };
     problems.push(...(await attemptAll([() => this.log.close(last), this.#stopListening])));
     problems.push(...(await attemptAll([() => settleClaim(this.#claim, problems.length === 0)])));
     if (problem) problems.push(`its changes are kept, but cannot be listed: ${problem}`);
@@ -273,6 +295,7 @@ export class Supervisor {
       ...{ id: this.id, isolation: this.backend.tier, emulated: this.#record.run.emulated, ending, detail, exitCode },
       duration: Math.round(performance.now() - this.#began),
       limits: machine?.enforcers ?? {},
+      alerts: this.#containment.alerts,
       ...{ reached, refused, unreachable, hidden, changes },
       warnings: [...warnings, ...(workspace?.notes ?? []), ...problems],
     };

@@ -1,5 +1,6 @@
 import type { ApprovalCallback } from "../authorization/approvals/types.ts";
 import type { Refused } from "../evidence/tally.ts";
+import type { Alert } from "../evidence/tripwires/index.ts";
 import type { Enforcers } from "../isolation/index.ts";
 import type { Isolation } from "../policy/types.ts";
 import type { Change } from "../state/workspace/index.ts";
@@ -20,6 +21,8 @@ export interface SandboxOptions {
   onProgress?(text: string): void;
   /** Hears of each action that is held for a person, and may answer it. Forks inherit it. */
   onApproval?: ApprovalCallback;
+  /** Hears of each tripwire that goes off, at once. Forks inherit it. */
+  onTripwire?(alert: Alert): void;
   /** @internal Sees what the sandbox wrote outside the workspace, once nothing runs any more. */
   beforeCleanUp?(scratch: string): Promise<void>;
 }
@@ -61,8 +64,8 @@ export interface ExecResult {
   stderr: string;
 }
 
-/** Why a sandbox ended. `closed` is the ordinary way, and `failed` is a fault of ours or of the tier. */
-export type Ending = "closed" | "killed" | "revoked" | "timeout" | "memory" | "disk" | "failed";
+/** Why a sandbox ended. `closed` is the ordinary way, `contained` is a tripwire's doing, and `failed` is a fault of ours or of the tier. */
+export type Ending = "closed" | "killed" | "contained" | "revoked" | "timeout" | "memory" | "disk" | "failed";
 
 /** What a run did. */
 export interface Receipt {
@@ -81,6 +84,8 @@ export interface Receipt {
   /** Each as `host:port`. */
   reached: string[];
   refused: Refused[];
+  /** The tripwires that went off. */
+  alerts: Alert[];
   /** What was allowed, but could not be reached. */
   unreachable: { target: string; reason: string }[];
   /** Likely secrets that the sandbox did not see. */

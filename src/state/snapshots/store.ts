@@ -37,6 +37,8 @@ export interface Manifest {
   machine: Record<string, unknown>;
   /** The made-up addresses that its processes may remember, as host and address. */
   names: [string, string][];
+  /** The made-up credentials that its files and processes may hold. */
+  decoys?: { path: string; secrets: string[] }[];
   /** By part. */
   checksums: Record<string, string>;
 }
