@@ -1,5 +1,5 @@
 import { CofferdamError } from "../errors.ts";
-import type { Credential, CredentialsPolicy } from "../policy/credentials/index.ts";
+import { type Credential, type CredentialsPolicy, postgresOf } from "../policy/credentials/index.ts";
 import type { CredentialPort, Destination, GuestSetup, HttpRequest, Outbound } from "../policy/ports.ts";
 import { type Binding, boundTo, type Denial, type Grant, judge, readHeaders } from "./judge.ts";
 import { Secrets } from "./scrubber.ts";
@@ -55,9 +55,15 @@ export class Bindings {
       return ssh.add(name, credential);
     }
     const secrets = new Secrets();
-    const supply = await openSupply(credential, { ...this.#context, name, secrets });
-    const binding = { name, credential, supply, secrets };
+    const context = { ...this.#context, name, secrets };
+    const binding = { name, credential, supply: await openSupply(credential, context), secrets };
     this.#all.push(binding);
+    const postgres = postgresOf(credential);
+    if (postgres) {
+      const { forPostgres } = await import("./postgres/index.ts");
+      binding.supply = await forPostgres(binding.supply, credential, postgres, context);
+    }
+    const { supply } = binding;
     if (supply.serve) this.#served.push({ name, credential, serve: supply.serve });
     else this.#bindings.push(binding);
     const added = { env: { [name]: supply.placeholder, ...supply.setup?.env }, files: supply.setup?.files ?? {} };

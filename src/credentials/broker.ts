@@ -1,6 +1,7 @@
 import { CofferdamError, messageOf } from "../errors.ts";
 import type { Recorder } from "../evidence/events.ts";
 import { type CredentialsPolicy, credentialFiles } from "../policy/credentials/index.ts";
+import type { DatabasePort } from "../policy/credentials/postgres.ts";
 import type {
   Answer,
   CredentialPort,
@@ -26,6 +27,8 @@ export interface BrokerOptions {
   record: Recorder;
   /** Called once, when the run's agent is revoked. Nothing is attached from then on. */
   onRevoked(): void;
+  /** Without it, a credential for a database is refused. */
+  databases?: DatabasePort;
 }
 
 /** Holds a run's real credentials outside the sandbox, and attaches them to the requests that they are bound to. */

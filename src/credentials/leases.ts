@@ -135,20 +135,9 @@ export async function openLeases(from: SecretSource, mint: Mint, context: Supply
     placeholder,
     setup: { env: first.env?.(placeholder) },
     value: async () => (await leases.live()).secret,
+    login: () => leases.live(),
     close: () => leases.close(),
   };
-  if (first.serve) {
-    return {
-      ...supply,
-      async serve({ name, decided, ...connection }) {
-        await (await leases.live()).serve?.({
-          ...connection,
-          placeholder,
-          decided: (refused) => decided(name, refused),
-        });
-      },
-    };
-  }
   if (!first.sign) return supply;
   const unsigned = "it signs requests, and this one is not signed";
   return {

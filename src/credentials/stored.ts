@@ -34,16 +34,14 @@ export async function openStored({ from, refresh = Infinity }: Credential, conte
   };
   let current = await read();
   let reading: Promise<string> | undefined;
-  return {
-    placeholder: makePlaceholder(current),
-    async value() {
-      if (Date.now() - readAt >= refresh) {
-        reading ??= read().finally(() => {
-          reading = undefined;
-        });
-        current = await reading;
-      }
-      return current;
-    },
+  const value = async () => {
+    if (Date.now() - readAt >= refresh) {
+      reading ??= read().finally(() => {
+        reading = undefined;
+      });
+      current = await reading;
+    }
+    return current;
   };
+  return { placeholder: makePlaceholder(current), value, login: async () => ({ secret: await value() }) };
 }

@@ -1,5 +1,6 @@
 import { CofferdamError, messageOf } from "../errors.ts";
 import type { Recorder } from "../evidence/events.ts";
+import type { DatabasePort } from "../policy/credentials/postgres.ts";
 import type { GuestSetup, HttpRequest, Outbound, Refusal } from "../policy/ports.ts";
 import { printable } from "../text.ts";
 import type { Secrets } from "./scrubber.ts";
@@ -19,6 +20,8 @@ export interface RunContext {
   record: Recorder;
   /** Why nothing may be attached any more, once that is so. */
   ended(): string | undefined;
+  /** Without it, a credential for a database is refused. */
+  databases?: DatabasePort;
 }
 
 /** What the broker lends to the source of one credential. */
@@ -35,6 +38,8 @@ export interface Supply {
   /** What the sandbox gets beside the placeholder's own variable. */
   setup?: Partial<GuestSetup>;
   value(request: HttpRequest): Promise<string>;
+  /** The current secret for a database and, where that comes with it, its role. */
+  login?(): Promise<{ secret: string; user?: string }>;
   /** Takes the place of `value` where the scheme signs requests. */
   sign?(request: HttpRequest): Promise<Outbound | Refusal>;
   /** Takes the place of `value` where the credential is bound to `tcp://` hosts. */

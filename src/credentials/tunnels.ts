@@ -11,8 +11,8 @@ export interface Tunnel {
   destination: Destination;
   client: Duplex;
   dial(): Promise<Duplex>;
-  /** Logs that a credential is about to be used, or why it is not. It throws if the use must not happen. */
-  decided(name: string, refused?: string, details?: object): void;
+  /** Logs that a credential is about to be used, or why it is not. It gives the event, or throws if the use must not happen. */
+  decided(name: string, refused?: string, details?: object): number;
 }
 
 /** A connection that has logged in is as good as the credential, so none outlives the run. */
@@ -37,7 +37,7 @@ export class Tunnels {
     };
     const decided: Tunnel["decided"] = (target, refused, details) => {
       if (!refused) checkAlive();
-      record({
+      return record({
         type: "credential",
         target,
         host,

@@ -1,5 +1,4 @@
-import type { Duplex } from "node:stream";
-import type { Destination, HttpRequest, Outbound, Refusal } from "../../policy/ports.ts";
+import type { HttpRequest, Outbound, Refusal } from "../../policy/ports.ts";
 
 /** What the broker lends a minter. */
 export interface MintContext {
@@ -22,16 +21,6 @@ export interface LeaseRecord {
   expiresAt?: number;
 }
 
-/** A workload's connection to a bound `tcp://` host. */
-export interface Connection {
-  client: Duplex;
-  dial(): Promise<Duplex>;
-  destination: Destination;
-  placeholder: string;
-  /** Logs that the lease was used, or why it was not. */
-  decided(refused?: string): void;
-}
-
 /** One run's short-lived credential. */
 export interface Lease {
   /** What replaces the placeholder. */
@@ -49,8 +38,8 @@ export interface Lease {
    * whose `Authorization` or query holds the placeholder.
    */
   sign?(request: HttpRequest, placeholder: string): Promise<Outbound | Refusal>;
-  /** Where the secret is a database's password, this logs in for the workload and then relays. */
-  serve?(connection: Connection): Promise<void>;
+  /** Where the secret is a database's password, its role. */
+  user?: string;
   /** Extends this lease in place and moves `expiresAt`. False when it can go no further: mint another. */
   renew?(): Promise<boolean>;
   /** Safe to repeat. Absent exactly when `record` is. */

@@ -1,10 +1,7 @@
-import { createSecureContext, type SecureContext } from "node:tls";
 import * as z from "zod/mini";
 import { CofferdamError } from "../../errors.ts";
-import { hostCertificates } from "../../host-trust.ts";
 import type { MintOf } from "../../policy/credentials/minters.ts";
 import { below, callService, extraTrust, type Reply } from "./http.ts";
-import { servePostgres } from "./postgres/index.ts";
 import type { Lease, LeaseRecord, MintContext, Minter } from "./types.ts";
 
 const term = { lease_duration: z.number(), renewable: z.boolean() };
@@ -33,17 +30,12 @@ export function createMinter(mint: MintOf<"vault">, context: MintContext): Minte
       });
   };
   return {
-    mint: async () => lease(mint, await connect(), await databaseTrust(mint, context)),
+    mint: async () => lease(mint, await connect()),
     reclaim: async (record) => revoke(record, await connect()),
   };
 }
 
-async function databaseTrust({ postgres }: MintOf<"vault">, context: MintContext): Promise<SecureContext | undefined> {
-  if (!postgres || postgres.tls === false) return undefined;
-  return createSecureContext({ ca: [...hostCertificates(), ...(await extraTrust(postgres.ca, context))] });
-}
-
-async function lease(mint: MintOf<"vault">, call: Call, trust: SecureContext | undefined): Promise<Lease> {
+async function lease(mint: MintOf<"vault">, call: Call): Promise<Lease> {
   const isToken = mint.path.startsWith("auth/token/create");
   await checkRevocable(
     isToken ? ["auth/token/revoke-accessor"] : [`sys/leases/revoke/${mint.path}/*`, "sys/leases/revoke"],
@@ -76,7 +68,7 @@ async function lease(mint: MintOf<"vault">, call: Call, trust: SecureContext | u
     expiresAt: seconds > 0 ? asked + seconds * 1000 : Infinity,
     record,
     env: () => env,
-    serve: user ? (connection) => servePostgres(connection, { user, password: secret, trust }) : undefined,
+    user,
     async renew() {
       if (!renewable) return false;
       const now = Date.now();

@@ -6,6 +6,7 @@ export {
   type CredentialsPolicy,
   credentialsSchema,
   type LoginSettings,
+  postgresOf,
   type SshSettings,
 } from "./schema.ts";
 export { fileOf, type SecretSource } from "./secret.ts";

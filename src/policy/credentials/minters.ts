@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+import { postgresSchema } from "./postgres.ts";
 
 const text = z.string().check(z.minLength(1));
 
@@ -29,14 +30,7 @@ const vault = z.strictObject({
   /** Variables inside, each given a field that is no secret: `{ PGUSER: username }`. */
   reveal: z.optional(z.record(z.string().check(z.regex(/^[A-Za-z_]\w*$/)), text)),
   /** Makes the gateway log in with the lease at the credential's `tcp://` hosts. */
-  postgres: z.optional(
-    z.strictObject({
-      /** A PEM file added to the host's trust store for the database's certificate. */
-      ca,
-      /** False for a server without TLS, to which only SCRAM is then spoken. */
-      tls: z.optional(z.boolean()),
-    }),
-  ),
+  postgres: z.optional(postgresSchema),
 });
 
 const aws = z.strictObject({

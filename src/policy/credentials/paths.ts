@@ -3,11 +3,12 @@ import type { Credential, CredentialsPolicy } from "./schema.ts";
 import { absoluteSource, fileOf } from "./secret.ts";
 
 function absoluteCredential(credential: Credential, resolvePath: (path: string) => string): Credential {
-  const { from, mint, login, ssh } = credential;
+  const { from, mint, login, ssh, postgres } = credential;
   return {
     ...credential,
     from: absoluteSource(from, resolvePath),
     ...(mint && { mint: absoluteMint(mint, resolvePath) }),
+    ...(postgres?.ca && { postgres: { ...postgres, ca: resolvePath(postgres.ca) } }),
     ...(login && {
       login: {
         ...login,

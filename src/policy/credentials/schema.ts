@@ -3,6 +3,7 @@ import { CofferdamError } from "../../errors.ts";
 import { formatRule, type HostRule, hostRuleSchema, parseRule, type TcpRule } from "../egress/index.ts";
 import { toHostRule } from "../egress/rule.ts";
 import { mintSchema, serviceUrl } from "./minters.ts";
+import { type PostgresSettings, postgresSchema } from "./postgres.ts";
 import { commandSchema, durationSchema, fileOf, secretSchema } from "./secret.ts";
 
 const text = z.string().check(z.minLength(1));
@@ -64,7 +65,7 @@ const fields = z.strictObject({
   paths: z.optional(someOf),
   /** A header that carries it, beside the usual ones. */
   header: z.optional(header),
-  /** The only user name that it may be paired with, in HTTP authentication or SSH. For SSH, by default, `git`. */
+  /** The only user name that it may be paired with, in HTTP authentication or SSH. For SSH, by default, `git`. For PostgreSQL, the role. */
   user: z.optional(text),
   /** Headers, query parameters and cookies that may carry values of the workload's own to these hosts. */
   allowForeign: z.optional(z.array(text)),
@@ -75,6 +76,8 @@ const fields = z.strictObject({
   mint: z.optional(mintSchema),
   login: z.optional(login),
   ssh: z.optional(ssh),
+  /** Makes the source a PostgreSQL password or connection URL, with which the gateway logs in. */
+  postgres: z.optional(postgresSchema),
 });
 
 type Fields = z.output<typeof fields>;
@@ -84,16 +87,21 @@ export type Credential = Omit<Fields, "hosts" | "methods" | "paths"> & { hosts: 
 export type LoginSettings = z.output<typeof login>;
 export type SshSettings = z.output<typeof ssh>;
 
+/** Undefined unless the gateway logs in to PostgreSQL with it. */
+export function postgresOf({ postgres, mint }: Pick<Fields, "postgres" | "mint">): PostgresSettings | undefined {
+  return mint?.type === "vault" ? mint.postgres : postgres;
+}
+
 /** The protocol other than HTTP in which the gateway logs in with this credential. */
-function tcpProtocol({ ssh, mint }: Fields): { name: string; port: number } | undefined {
-  if (ssh) return { name: "SSH", port: 22 };
-  return mint?.type === "vault" && mint.postgres ? { name: "PostgreSQL", port: 5432 } : undefined;
+function tcpProtocol(credential: Fields): { name: string; port: number } | undefined {
+  if (credential.ssh) return { name: "SSH", port: 22 };
+  return postgresOf(credential) ? { name: "PostgreSQL", port: 5432 } : undefined;
 }
 
 /** The first key that would have no effect beside the others, and why. */
 function findConflict(credential: Fields): [key: string, problem: string] | undefined {
   const { from, mint, login, ssh } = credential;
-  const [kind, second] = (["mint", "login", "ssh"] as const).filter((key) => credential[key]);
+  const [kind, second] = (["mint", "login", "ssh", "postgres"] as const).filter((key) => credential[key]);
   if (second) return [second, `cannot be combined with ${kind}`];
   if (from === "identity" && kind) return [kind, "cannot be combined with from: identity"];
   if (from !== "identity" && credential.audience) return ["audience", "is for from: identity"];
@@ -120,7 +128,10 @@ function bindHost(host: string | HostRule, credential: Fields): HostRule | TcpRu
   if ("registry" in rule) throw refuse("a registry is no host", "Its token comes from your package manager's settings");
   if ("tcp" in rule) {
     if (protocol) return rule;
-    throw refuse("nothing is attached to bytes that are relayed unread", "Name an HTTPS host, or add `ssh: {}`");
+    throw refuse(
+      "nothing is attached to bytes that are relayed unread",
+      "Name an HTTPS host, or add `ssh: {}` or `postgres: {}`",
+    );
   }
   if (protocol)
     throw refuse(

@@ -3,15 +3,14 @@ import { createHash } from "node:crypto";
 import { once } from "node:events";
 import type { Duplex } from "node:stream";
 import { connect, type SecureContext } from "node:tls";
-import { messageOf } from "../../../errors.ts";
+import { messageOf } from "../../errors.ts";
+import { frame, int32 } from "../../postgres-wire.ts";
 import { startScram } from "./scram.ts";
-import { AUTH, frame, int32, readBytes, readMessage, TLS_REQUEST } from "./wire.ts";
+import { AUTH, readBytes, readMessage, TLS_REQUEST } from "./wire.ts";
 
 export interface Account {
   user: string;
   password: string;
-  /** What the server's certificate is verified against. Without it, the connection is not encrypted. */
-  trust?: SecureContext;
 }
 
 export async function startTls(socket: Duplex, host: string, secureContext: SecureContext): Promise<Duplex> {
@@ -28,18 +27,16 @@ export async function startTls(socket: Duplex, host: string, secureContext: Secu
   return secured;
 }
 
-/** The workload's start-up packet, for another user. */
-function startupFor(user: string, packet: Buffer): Buffer {
-  const pairs = packet.toString("latin1", 4).match(/[^\0]+\0[^\0]*\0/gy) ?? [];
-  const others = Buffer.from(pairs.filter((pair) => !pair.startsWith("user\0")).join(""), "latin1");
-  return frame("", packet.subarray(0, 4), others, `user\0${user}\0\0`);
-}
-
 const md5 = (...parts: (string | Buffer)[]) =>
   parts.reduce((hash, part) => hash.update(part), createHash("md5")).digest("hex");
 
-/** Logs in, and gives the messages that the workload must get before the rest is relayed. */
-export async function logIn(server: Duplex, packet: Buffer, { user, password, trust }: Account): Promise<Buffer> {
+/** Logs in, and gives the messages that the workload must get before the gate takes over. */
+export async function logIn(
+  server: Duplex,
+  startup: Buffer,
+  { user, password }: Account,
+  secure: boolean,
+): Promise<Buffer> {
   const passed: Buffer[] = [];
   const next = async () => {
     let { type, body } = await readMessage(server);
@@ -58,7 +55,7 @@ export async function logIn(server: Duplex, packet: Buffer, { user, password, tr
     return data.toString();
   };
 
-  server.write(startupFor(user, packet));
+  server.write(startup);
   const { code, data } = await next();
   if (code === AUTH.sasl) {
     const { first, answer } = startScram(password);
@@ -67,7 +64,7 @@ export async function logIn(server: Duplex, packet: Buffer, { user, password, tr
     server.write(frame("p", reply));
     if ((await expect(AUTH.saslFinal)) !== expected) throw new Error("the server does not know this role's password");
   } else if (code === AUTH.password || code === AUTH.md5) {
-    if (!trust) throw new Error("the server asks for the password without TLS. Set scram-sha-256 in its pg_hba.conf");
+    if (!secure) throw new Error("the server asks for the password without TLS. Set scram-sha-256 in its pg_hba.conf");
     server.write(frame("p", code === AUTH.md5 ? `md5${md5(md5(password, user), data)}` : password, "\0"));
   } else if (code !== AUTH.ok) {
     throw new Error("the server asks for something other than a password. Set scram-sha-256 in its pg_hba.conf");

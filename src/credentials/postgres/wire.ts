@@ -1,4 +1,4 @@
-/** As much of PostgreSQL's framing as a login needs. Nothing is read past a message, so the rest can be relayed. */
+/** As much of PostgreSQL's framing as a login needs. Nothing is read past a message, so the gate gets the rest. */
 import type { Readable } from "node:stream";
 
 /** PostgreSQL's own limit for a start-up packet, and ample for the rest of a login. */
@@ -10,18 +10,6 @@ export const GSS_REQUEST = 80877104;
 
 /** The codes of an `R` message. */
 export const AUTH = { ok: 0, password: 3, md5: 5, sasl: 10, saslContinue: 11, saslFinal: 12 } as const;
-
-export function int32(value: number): Buffer {
-  const bytes = Buffer.alloc(4);
-  bytes.writeInt32BE(value);
-  return bytes;
-}
-
-/** A connection's first message has no type. */
-export function frame(type: string, ...parts: (Buffer | string)[]): Buffer {
-  const body = Buffer.concat(parts.map((part) => Buffer.from(part)));
-  return Buffer.concat([Buffer.from(type), int32(body.length + 4), body]);
-}
 
 export function readBytes(stream: Readable, length: number): Promise<Buffer> {
   return new Promise((resolve, reject) => {

@@ -1,0 +1,64 @@
+/** Credentials with which the gateway logs in to PostgreSQL: a password, a connection URL, or a lease. */
+import { createSecureContext, type SecureContext } from "node:tls";
+import { CofferdamError } from "../../errors.ts";
+import { hostCertificates, pemCertificates } from "../../host-trust.ts";
+import type { Credential } from "../../policy/credentials/index.ts";
+import type { PostgresSettings } from "../../policy/credentials/postgres.ts";
+import type { TcpRule } from "../../policy/egress/index.ts";
+import { makePlaceholder } from "../placeholder.ts";
+import { readSecret } from "../sources.ts";
+import type { Supply, SupplyContext } from "../supply.ts";
+import { servePostgres } from "./serve.ts";
+import { isUrl, readUrl, standInUrl } from "./url.ts";
+
+async function trustOf({ ca }: PostgresSettings): Promise<SecureContext> {
+  const extra = ca ? pemCertificates(await readSecret(`file:${ca}`)) : [];
+  if (ca && extra.length === 0) {
+    throw new CofferdamError("credential", `${ca} holds no certificate`, { fix: "Give `postgres.ca` a PEM file." });
+  }
+  return createSecureContext({ ca: [...hostCertificates(), ...extra] });
+}
+
+/** The supply, turned into one that serves connections. */
+export async function forPostgres(
+  supply: Supply,
+  credential: Credential,
+  settings: PostgresSettings,
+  { name, secrets, databases }: SupplyContext,
+): Promise<Supply> {
+  const { login } = supply;
+  if (!databases || !login) throw new CofferdamError("credential", "there is no gate for its statements");
+  const account = async () => {
+    const { secret, user: leased } = await login();
+    const url = isUrl(secret) ? readUrl(secret) : undefined;
+    const [user, password] = [leased ?? credential.user ?? url?.user, url?.password ?? secret];
+    if (!user) throw new CofferdamError("credential", "it names no role", { fix: "Add `user: ROLE` to it" });
+    if (url) secrets.add(password);
+    return { user, password, url };
+  };
+  const first = await account();
+  const placeholder = makePlaceholder();
+  const hosts = credential.hosts as TcpRule[];
+  const [only] = hosts.length === 1 ? hosts.filter(({ host }) => !host.includes("*")) : [];
+  const database = settings.database ?? first.url?.database;
+  const libpq = only && {
+    ...{ PGHOST: only.host, PGPORT: String(only.port) },
+    ...(!credential.mint && { PGUSER: first.user }),
+    ...(database && { PGDATABASE: database }),
+  };
+  const secures = (host: string) => settings.tls ?? (settings.ca !== undefined || !databases.isLocal(host));
+  const trust = hosts.some(({ host }) => secures(host) || host.includes("*")) ? await trustOf(settings) : undefined;
+  return {
+    ...supply,
+    placeholder: first.url
+      ? standInUrl(first.url, { user: first.user, placeholder, database, host: only })
+      : placeholder,
+    setup: { env: { ...(name === "PGPASSWORD" && libpq), ...supply.setup?.env } },
+    async serve(tunnel) {
+      const { host } = tunnel.destination;
+      const identity = () => createSecureContext(databases.certificate(host));
+      const service = { placeholder, account, database, identity, trust: secures(host) ? trust : undefined };
+      await servePostgres(tunnel, { ...service, gate: await databases.gate() });
+    },
+  };
+}
