@@ -19,7 +19,7 @@ function segmentsOf(path: string): string[] {
 }
 
 /** Whether a `..` is in it, even one that is quoted, escaped or left to a shell's wildcard. */
-function climbs(value: string): boolean {
+export function climbs(value: string): boolean {
   return unescaped(fold(value))
     .replace(/["']/g, "")
     .split(/[\s/\\=:,]/)
@@ -128,7 +128,7 @@ function valueMatches(wanted: Argument, value: unknown, reading: Reading): boole
 const isObject = (value: unknown): value is object => typeof value === "object" && value !== null;
 
 /** What a dotted key leads to, through lists, and in every letter case: Go reads `Path` as `path`. */
-function valuesAt(holder: unknown, key: string, reading: Reading): unknown[] {
+export function valuesAt(holder: unknown, key: string, reading: Reading): unknown[] {
   if (Array.isArray(holder)) return holder.flatMap((item) => valuesAt(item, key, reading));
   const found = Object.entries(isObject(holder) ? holder : {}).flatMap(([name, value]) => {
     const folded = fold(name);

@@ -34,10 +34,9 @@ function sqlMatches(rule: SqlRule, action: SqlAction, reading: Reading): boolean
     return named && (!rule.tables || (effect !== "opaque" && tables.length > 0 && tables.every(listed)));
   if (effect === "opaque") return true;
   const writes = rule.sql.includes("write") && (effect === "unbounded" || effect === "truncate");
-  if (!rule.tables) return named || writes;
   // Whatever names a table can lead to its rows: RETURNING, a view of it, a new name for it.
-  if (tables.some(listed)) return named || writes || rule.sql.includes("read");
-  return (named || writes) && tables.length === 0 && SWEEPING.includes(effect);
+  if (rule.tables ? tables.some(listed) : tables.length > 0) return named || writes || rule.sql.includes("read");
+  return (named || writes) && (!rule.tables || (tables.length === 0 && SWEEPING.includes(effect)));
 }
 
 /** A pattern names branches, unless it starts with `refs/`. */
@@ -48,13 +47,24 @@ export function refMatches(patterns: string[] | undefined, ref: string, reading:
   return namesMatch(refs, ref, reading);
 }
 
+const bare = (path: string) =>
+  path
+    .split("/")
+    .filter(Boolean)
+    .join("/")
+    .replace(/(?:\/?\.git){1,4}$/i, "");
+
+/** Undefined where servers could differ on which repository it is. */
+export function bareRepository(path: string): string | undefined {
+  return /[%;\\]|(?:^|\/)\.\.?(?:\/|$)/.test(path) ? undefined : bare(path);
+}
+
 function pushMatches(rule: PushRule, action: PushAction, reading: Reading): boolean {
-  const bare = (path: string) => path.replace(/\/+/g, "/").replace(/^\/|(?:\.git)?\/?$/gi, "");
-  const { repository } = action;
-  const odd = /[%;\\]|(?:^|\/)\.\.?(?:\/|$)/.test(repository);
-  const here = odd
-    ? reading === "might" || rule.push.includes("*")
-    : namesMatch(rule.push.map(bare), reading === "might" ? bare(repository) : repository, reading);
+  const repository = bareRepository(action.repository);
+  const here =
+    repository === undefined
+      ? reading === "might" || rule.push.includes("*")
+      : namesMatch(rule.push.map(bare), repository, reading);
   return (
     here &&
     isAt(rule.host, action) &&

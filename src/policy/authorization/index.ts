@@ -1,5 +1,6 @@
 import { formatRule } from "../egress/index.ts";
-import type { AuthorizationPolicy, ShortRule, Source } from "./schema.ts";
+import { parseHostRule } from "../egress/rule.ts";
+import { type AuthorizationPolicy, authorizationSchema, isShortRule, type Source } from "./schema.ts";
 
 export * from "./schema.ts";
 
@@ -19,6 +20,14 @@ function flow(value: unknown, key?: string): string {
 }
 
 /** A rule as a policy would spell it on one line. */
-export function formatShortRule(rule: ShortRule | Source): string {
-  return "tool" in rule || "mcp" in rule || "sql" in rule || "push" in rule ? flow(rule) : formatRule(rule);
+export function formatShortRule(rule: Source): string {
+  return rule === "workspace" || isShortRule(rule) ? flow(rule) : formatRule(rule);
+}
+
+/** An agent sends all that it has read to its model, so a preset's hosts cannot wait for a person. */
+export function withPresetHosts(
+  policy = authorizationSchema.parse(undefined),
+  hosts: string[] = [],
+): AuthorizationPolicy {
+  return { ...policy, contained: [...policy.contained, ...hosts.map(parseHostRule)] };
 }
