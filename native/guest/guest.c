@@ -1,4 +1,5 @@
 #include "guest.h"
+#include "record/record.h"
 #include "snapshot/snapshot.h"
 
 #include <errno.h>
@@ -39,6 +40,7 @@ static void start(uint32_t id, char *payload, size_t size) {
   if (!words_parse(&request, payload, size)) die("read a request");
   struct process *process = allocate(sizeof *process);
   process->id = id;
+  syscall(SYS_announce, id);
   int error = spawn(process, &request, on_gvisor);
   words_free(&request);
   if (error) {

@@ -1,5 +1,6 @@
 /* Starts what provides the tier: the container's own init, or a program such as runsc. */
 #include "launch.h"
+#include "record/record.h"
 #include "vm/vm.h"
 
 #include <errno.h>
@@ -7,8 +8,10 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -27,7 +30,7 @@ static void cover(void) {
   EACH_STEP(step, "cover") MUST(mount("tmpfs", step->word[1], "tmpfs", MS_RDONLY, NULL), "cover %s", step->word[1]);
 }
 
-static void confine(void) {
+static void confine(int recorder) {
   MUST(unshare(CLONE_NEWCGROUP), "create a cgroup namespace");
   MUST(sethostname("cofferdam", strlen("cofferdam")), "set the host name");
   /* A mount that came from a more privileged namespace cannot become the root, but a bind of it can. */
@@ -40,7 +43,8 @@ static void confine(void) {
   cover();
   if (plan_next("mapped-root", NULL)) become_mapped_root();
   else keep_capabilities(0);
-  restrict_syscalls();
+  if (recorder < 0) restrict_syscalls();
+  else restrict_and_notify(recorder);
 }
 
 /* The listener can only be made by the filtered process, and the server must be outside the filter: it is fetched. */
@@ -71,9 +75,31 @@ static void hasten_runsc(void) {
   close(null);
 }
 
+/* "record" turns on the tier's own source of records, and "paths" has the pairs for `set_paths`. */
+static struct recorder plan_recorder(bool is_container, int *engine_end) {
+  struct words *paths = plan_next("paths", NULL);
+  /* The file servers of the other tiers open a file merely to look at it. */
+  struct recorder recorder = {RECORDS_FD, -1, -1, is_container, NO_RENAMES, paths->word + 1, paths->count - 1,
+                              is_container ? IN_OPEN : IN_ACCESS};
+  MUST(fcntl(RECORDS_FD, F_SETFL, 0), "reach the supervisor");
+  set_paths(recorder.pairs, recorder.count);
+  int pair[2] = {-1, -1};
+  if (plan_next("record", NULL)) {
+    if (!is_container && !plan_next("vm", NULL)) recorder.sink = traced_listen();
+    else MUST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair), "make a socket pair");
+    if (is_container && plan_next("serve-renames", NULL))
+      recorder.renames = plan_next("mapped-root", NULL) ? PRIVILEGED_RENAMES : PLAIN_RENAMES;
+  }
+  recorder.source = pair[0];
+  *engine_end = pair[1];
+  return recorder;
+}
+
 pid_t start_engine(int network) {
   struct words *command = plan_next("container", NULL);
-  bool is_container = command, serves_renames = plan_next("serve-renames", NULL);
+  int records;
+  struct recorder recorder = plan_recorder(command, &records);
+  bool is_container = command, serves_renames = plan_next("serve-renames", NULL) && !recorder.renames;
   if (!is_container) command = plan_next("engine", NULL);
   int report[2], release[2];
   MUST(pipe2(report, O_CLOEXEC) | pipe2(release, O_CLOEXEC), "make a pipe");
@@ -90,9 +116,9 @@ pid_t start_engine(int network) {
       MUST(write_all(report[1], &listener, sizeof listener), "report the rename listener");
       MUST(read(release[0], &listener, 1), "wait for the rename server");
     }
-    if (plan_next("vm", NULL)) run_vm();
+    if (plan_next("vm", NULL)) run_vm(records);
     if (is_container) {
-      confine();
+      confine(records);
     } else {
       cover();
       become(0, 0, true);
@@ -112,5 +138,7 @@ pid_t start_engine(int network) {
   close(release[0]);
   close(release[1]);
   close(network);
+  close(records);
+  recorder_start(recorder);
   return engine;
 }

@@ -1,7 +1,7 @@
 /*
  * The host side of a sandbox. Three processes, each the parent of the next:
  *   launcher  in the caller's namespaces; maps ids, then only waits
- *   keeper    PID 1 of the outer namespaces, in the gateway's network; watches limits and refused packets
+ *   keeper    PID 1 of the outer namespaces, in the gateway's network; watches limits and refused packets, and records
  *   engine    the container's init, or runsc; in the workload's network and cgroup
  */
 #ifndef COFFERDAM_LAUNCH_H
@@ -13,7 +13,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { SUPERVISOR_FD = 3, PLAN_FD = 4 };
+enum { SUPERVISOR_FD = 3, PLAN_FD = 4, RECORDS_FD = 5 };
 
 /* The workload's uid and gid inside. src/isolation/ids.ts has the same number. */
 enum { WORKLOAD_ID = 1000 };
@@ -35,6 +35,7 @@ uint64_t plan_number(const char *verb);
 void tell(const char *json, ...) __attribute__((format(printf, 1, 2)));
 /* Whether a short message would go out at once. The watchdog must never wait for a supervisor that is not reading. */
 bool supervisor_keeps_up(void);
+int send_descriptor(int socket, int fd, const char *text, size_t size);
 void hand_over(int fd, const char *node_type, const char *name);
 
 /* ids.c */
@@ -66,7 +67,11 @@ void skip_barrier_registration(void);
 void pretend_ids(void);
 int intercept_renames(void);
 
-/* rename.c */
+/* rename.c: a process of its own, or the recorder, since there can be only one listener. */
+struct seccomp_notif;
+void prepare_renames(void);
+/* Gives 0 or an errno, or -1 for a rename that is left to the kernel. */
+int serve_rename(const struct seccomp_notif *call, bool privileged_caller);
 _Noreturn void serve_renames(int listener, bool privileged_caller);
 
 /* engine.c */

@@ -41,7 +41,7 @@ int watch_packets(void) {
 }
 
 /* `packet` is zero-filled to SNAP bytes, which holds the longest IPv4 header and the fields read after it. */
-static void report(const unsigned char *packet) {
+static void report_packet(const unsigned char *packet) {
   bool is_ipv6 = packet[0] >> 4 == 6;
   int protocol = packet[is_ipv6 ? 6 : 9];
   const unsigned char *body = packet + (is_ipv6 ? 40 : (packet[0] & 15) * 4);
@@ -62,7 +62,7 @@ void report_packets(int fd, bool last) {
   for (int seen = 0; seen < 16 * MOST_PER_CALL; seen++) {
     unsigned char packet[SNAP] = {0};
     if (recv(fd, packet, sizeof packet, 0) < 0) break;
-    if (seen < MOST_PER_CALL && (last || supervisor_keeps_up())) report(packet);
+    if (seen < MOST_PER_CALL && (last || supervisor_keeps_up())) report_packet(packet);
     else undescribed++;
   }
   struct tpacket_stats counts = {0};

@@ -127,7 +127,7 @@ static int try_rename(const struct place *from, const struct place *to, unsigned
   return error;
 }
 
-static int serve(const struct seccomp_notif *call, bool privileged) {
+int serve_rename(const struct seccomp_notif *call, bool privileged) {
   const __u64 *argument = call->data.args;
   bool relative = call->data.nr == SYS_renameat || call->data.nr == SYS_renameat2;
   unsigned flags = call->data.nr == SYS_renameat2 ? argument[4] : 0;
@@ -147,17 +147,21 @@ static int serve(const struct seccomp_notif *call, bool privileged) {
   return result;
 }
 
-void serve_renames(int listener, bool privileged_caller) {
+void prepare_renames(void) {
   proc = MUST(open("/proc", O_PATH), "open /proc");
   MUST(stat("/rootfs", &root_status), "examine the root");
   set_capabilities(needed, needed);
+}
+
+void serve_renames(int listener, bool privileged_caller) {
+  prepare_renames();
   for (;;) {
     struct seccomp_notif call = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) {
       if (errno == EINTR || errno == ENOENT) continue;
       die("receive a rename");
     }
-    int result = serve(&call, privileged_caller);
+    int result = serve_rename(&call, privileged_caller);
     struct seccomp_notif_resp reply = {.id = call.id};
     if (result == NOT_OURS) reply.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
     else reply.error = -result;

@@ -1,25 +1,21 @@
 #include "launch.h"
+#include "record/record.h"
 
 #include <errno.h>
-#include <linux/audit.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/membarrier.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#if defined(__x86_64__)
-#define ARCHITECTURE AUDIT_ARCH_X86_64
-#elif defined(__aarch64__)
-#define ARCHITECTURE AUDIT_ARCH_AARCH64
-#else
-#error "Cofferdam runs on x86-64 and arm64"
-#endif
 
 #ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
@@ -50,7 +46,7 @@ static int install(struct sock_filter *code, size_t count, unsigned flags) {
   return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &(struct sock_fprog){count, code});
 }
 
-void restrict_syscalls(void) {
+static size_t write_allowlist(struct sock_filter *code) {
   const struct sock_filter by_argument[] = {
       LOAD(arch),
       UNLESS(ARCHITECTURE, FAIL(ENOSYS)),
@@ -76,7 +72,6 @@ void restrict_syscalls(void) {
   bool is_allowed[LAST_KNOWN + 1] = {0};
   for (size_t index = 0; index < sizeof allowed / sizeof *allowed; index++) is_allowed[allowed[index]] = true;
 
-  struct sock_filter code[BPF_MAXINSNS];
   size_t count = 0;
   for (; count < sizeof by_argument / sizeof *by_argument; count++) code[count] = by_argument[count];
   /* Runs of neighbouring numbers with one verdict, in ascending order. */
@@ -87,7 +82,69 @@ void restrict_syscalls(void) {
   }
   /* Newer calls, and the x32 ABI, look unimplemented, which every libc copes with. */
   code[count++] = (struct sock_filter)RETURN(FAIL(ENOSYS));
-  MUST(install(code, count, 0), "install the seccomp filter");
+  return count;
+}
+
+void restrict_syscalls(void) {
+  struct sock_filter code[BPF_MAXINSNS];
+  MUST(install(code, write_allowlist(code), 0), "install the seccomp filter");
+}
+
+/* Runs the very program that the kernel would, so that the two cannot disagree. */
+int refusal_of(const struct seccomp_data *call) {
+  static struct sock_filter code[BPF_MAXINSNS];
+  if (!code->code) write_allowlist(code);
+  uint32_t word = 0;
+  for (const struct sock_filter *step = code;; step++) {
+    if (step->code == (BPF_LD | BPF_W | BPF_ABS)) memcpy(&word, (const char *)call + step->k, sizeof word);
+    else if (step->code == (BPF_ALU | BPF_AND | BPF_K)) word &= step->k;
+    else if (step->code == (BPF_JMP | BPF_JEQ | BPF_K)) step += word == step->k ? step->jt : step->jf;
+    else if (step->code == (BPF_JMP | BPF_JGT | BPF_K)) step += word > step->k ? step->jt : step->jf;
+    else if (step->code == (BPF_RET | BPF_K)) return step->k == ALLOW ? 0 : step->k & SECCOMP_RET_DATA;
+    else return EPERM;
+  }
+}
+
+static int install_listener(struct sock_filter *code, size_t count) {
+  /* From Linux 5.19, a signal cannot make the caller repeat a call that we are already serving. */
+  int listener = install(code, count, SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+  if (listener < 0 && errno == EINVAL) listener = install(code, count, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+  return MUST(listener, "install a seccomp listener");
+}
+
+/* A filter of the workload's own can only stop a call before it is made, and the kernel allows no second listener. */
+void restrict_and_notify(int socket) {
+#define NOTIFY SECCOMP_RET_USER_NOTIF
+#define NOTIFY_OF_OPEN(flags) \
+  LOAD(args[flags]), BPF_STMT(BPF_ALU | BPF_AND | BPF_K, O_PATH | O_DIRECTORY), WHEN(0, NOTIFY), RETURN(ALLOW)
+#define LOAD_HIGH(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field) + 4)
+  const struct sock_filter first[] = {
+      LOAD(arch),
+      UNLESS(ARCHITECTURE, NOTIFY),
+      LOAD(nr),
+      CASE(SYS_openat, NOTIFY_OF_OPEN(2)),
+#ifdef SYS_open
+      CASE(SYS_open, NOTIFY_OF_OPEN(1)),
+#endif
+      WHEN(SYS_execve, NOTIFY), WHEN(SYS_execveat, NOTIFY), WHEN(SYS_connect, NOTIFY), WHEN(SYS_seccomp, NOTIFY),
+      CASE(SYS_prctl, LOAD(args[0]), WHEN(PR_SET_SECCOMP, NOTIFY), RETURN(ALLOW)),
+      /* Each new thread tries it first. */
+      WHEN(SYS_clone3, FAIL(ENOSYS)),
+      /* This limit holds a process's lineage, so setting it succeeds and does nothing. */
+      CASE(SYS_setrlimit, LOAD(args[0]), WHEN(RLIMIT_LOCKS, FAIL(0)), RETURN(ALLOW)),
+      CASE(SYS_prlimit64, LOAD(args[1]), UNLESS(RLIMIT_LOCKS, ALLOW), LOAD(args[2]), UNLESS(0, FAIL(0)),
+           LOAD_HIGH(args[2]), UNLESS(0, FAIL(0)), RETURN(ALLOW)),
+  };
+  struct sock_filter code[BPF_MAXINSNS], *next = mempcpy(code, first, sizeof first);
+  for (const struct file_call *call = file_calls; call->name; call++) {
+    const struct sock_filter notify[] = {WHEN(call->number, NOTIFY)};
+    next = mempcpy(next, notify, sizeof notify);
+  }
+  for (struct sock_filter *end = next + write_allowlist(next); next < end; next++)
+    if (next->code == (BPF_RET | BPF_K) && next->k != ALLOW) next->k = NOTIFY;
+  int listener = install_listener(code, next - code);
+  MUST(send_descriptor(socket, listener, "", 1), "hand over the seccomp listener");
+  close(listener);
 }
 
 void skip_barrier_registration(void) {
@@ -125,9 +182,5 @@ int intercept_renames(void) {
       WHEN(SYS_renameat2, SECCOMP_RET_USER_NOTIF),
       RETURN(ALLOW),
   };
-  size_t count = sizeof code / sizeof *code;
-  /* From Linux 5.19, a signal cannot make the caller repeat a rename that we are already carrying out. */
-  int listener = install(code, count, SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
-  if (listener < 0 && errno == EINVAL) listener = install(code, count, SECCOMP_FILTER_FLAG_NEW_LISTENER);
-  return MUST(listener, "intercept renames");
+  return install_listener(code, sizeof code / sizeof *code);
 }

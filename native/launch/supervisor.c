@@ -62,17 +62,21 @@ bool obey_supervisor(pid_t engine) {
   return size > 0;
 }
 
-void hand_over(int fd, const char *node_type, const char *name) {
-  char *line = format("{\"cmd\":\"NODE_HANDLE\",\"type\":\"%s\",\"dgramType\":\"udp4\",\"msg\":{\"type\":\"%s\"}}\n",
-                      node_type, name);
+int send_descriptor(int socket, int fd, const char *text, size_t size) {
   union {
     struct cmsghdr header;
     char space[CMSG_SPACE(sizeof fd)];
   } control = {.header = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
   memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-  struct iovec part = {line, strlen(line)};
+  struct iovec part = {(char *)text, size};
   struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-  MUST(sendmsg(SUPERVISOR_FD, &message, 0), "hand a socket to the supervisor");
+  return sendmsg(socket, &message, 0);
+}
+
+void hand_over(int fd, const char *node_type, const char *name) {
+  char *line = format("{\"cmd\":\"NODE_HANDLE\",\"type\":\"%s\",\"dgramType\":\"udp4\",\"msg\":{\"type\":\"%s\"}}\n",
+                      node_type, name);
+  MUST(send_descriptor(SUPERVISOR_FD, fd, line, strlen(line)), "hand a socket to the supervisor");
   free(line);
   close(fd);
 }

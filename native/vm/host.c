@@ -29,6 +29,7 @@ enum { MOST_QUEUED = 1 << 23, MOST_FOR_PACKETS = 1 << 20, MOST_NOTES = 64, MOST_
 
 static enum { STILL, WAKING, RUNNING, FREEZING } state;
 static int control, listener, guest = -1, packets = -1, proc, saved, base = -1;
+static int records = -1;
 static pid_t vmm;
 static bool has_woken;
 static struct queue from_guest, to_guest, from_supervisor, to_supervisor;
@@ -90,6 +91,8 @@ static void handle(const struct message *message, char *payload) {
     send_packet(payload, message->size);
   } else if (message->type == LINK_NOTE) {
     pass_note(payload, message->size);
+  } else if (message->type == LINK_RECORD) {
+    if (records >= 0) MUST(write_all(records, payload, message->size), "microvm: pass on the guest's record");
   } else if (message->type == LINK_QUIET && state == FREEZING) {
     link_send(&to_guest, LINK_DRAINED, "", 0);
   } else if (message->type == LINK_STILL && state == FREEZING) {
@@ -212,8 +215,9 @@ static void confine(void) {
   umask(0);
 }
 
-void run_vm(void) {
-  close_from(SUPERVISOR_FD);
+void run_vm(int to_recorder) {
+  if (to_recorder >= 0) records = MUST(dup3(to_recorder, SUPERVISOR_FD, O_CLOEXEC), "microvm: reach the recorder");
+  close_from(SUPERVISOR_FD + (records >= 0));
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, NULL);

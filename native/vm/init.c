@@ -1,5 +1,6 @@
 /* PID 1 of the VM, and the link's guest end. It relays the file system, and so must never touch that itself. */
 #include "launch/launch.h"
+#include "record/record.h"
 #include "vm.h"
 
 #include <errno.h>
@@ -25,7 +26,7 @@
 
 enum { MOST_QUEUED = 1 << 20, LARGEST_REQUEST = LARGEST_TRANSFER + 4096, RETRY_US = 2000 };
 
-static int host, files, tap = -1, frames_in, frames_out, settings, notes, random_device, freezer;
+static int host, files, tap = -1, frames_in, frames_out, settings, notes, records, random_device, freezer;
 static pid_t inner;
 static bool is_running;
 static struct queue from_host, to_host, from_inner, to_inner;
@@ -83,9 +84,18 @@ static int open_tap(void) {
   return if_nametoindex("eth0");
 }
 
+/* A thread of its own, since it looks at the workload's files, which this one serves. */
+static void start_recorder(int source) {
+  int output[2];
+  MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, output), "make a socket pair");
+  records = never_block(output[0]);
+  recorder_start((struct recorder){.output = output[1], .source = source, .sink = -1, .listens = true});
+}
+
 static void start_inner(bool sealed) {
-  int input[2], output[2], given[2], said[2];
+  int input[2], output[2], given[2], said[2], source[2];
   MUST(pipe2(input, 0) | pipe2(output, 0) | pipe2(given, 0) | socketpair(AF_UNIX, SOCK_SEQPACKET, 0, said), "make a pipe");
+  MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, source), "make a socket pair");
   int namespaces = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS;
   inner = MUST(syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0), "start the container");
   if (inner == 0) {
@@ -93,13 +103,16 @@ static void start_inner(bool sealed) {
     dup2(output[1], STDOUT_FILENO);
     dup2(given[0], SETTINGS_FD);
     dup2(said[1], NOTES_FD);
-    close_from(NOTES_FD + 1);
+    dup2(source[1], RECORDER_FD);
+    close_from(RECORDER_FD + 1);
     run_inner(sealed);
   }
   close(input[0]);
   close(output[1]);
   close(given[0]);
   close(said[1]);
+  close(source[1]);
+  start_recorder(source[0]);
   frames_in = never_block(input[1]);
   frames_out = never_block(output[0]);
   settings = given[1];
@@ -115,6 +128,7 @@ static void set_up(char *payload, size_t size) {
   MUST(write_file(WORKLOAD_GROUP "/memory.max", words.word[SET_MEMORY]), "limit memory");
   if (*words.word[SET_CHECKS]) check_devices(note);
   if (*words.word[SET_CHECKS] && settings < 0) check_container(note, format("%d", inner), *words.word[SET_ROOT]);
+  set_paths(words.word + FIXED_SETTINGS, words.count - FIXED_SETTINGS);
   words_free(&words);
   if (settings < 0) return;
   /* The container is still frozen, so all of it must fit. */
@@ -164,7 +178,7 @@ static bool has_counted(int fd, const char *key) {
 }
 
 static _Noreturn void relay(void) {
-  enum { HOST, FILES, TAP, FRAMES_OUT, FRAMES_IN, NOTES, TASKS };
+  enum { HOST, FILES, TAP, FRAMES_OUT, FRAMES_IN, NOTES, RECORDS, TASKS };
   int tasks = open_file(WORKLOAD_GROUP "/pids.events", O_RDONLY), memory = open_file(WORKLOAD_GROUP "/memory.events", O_RDONLY);
   for (;;) {
     bool sends = is_running && queued(&to_host) < MOST_QUEUED;
@@ -175,9 +189,12 @@ static _Noreturn void relay(void) {
         [FRAMES_OUT] = {sends ? frames_out : -1, POLLIN, 0},
         [FRAMES_IN] = {queued(&to_inner) ? frames_in : -1, POLLOUT, 0},
         [NOTES] = {sends ? notes : -1, POLLIN, 0},
+        [RECORDS] = {sends ? records : -1, POLLIN, 0},
         [TASKS] = {sends ? tasks : -1, POLLPRI, 0},
     };
     if (poll(watched, sizeof watched / sizeof *watched, -1) < 0) continue;
+    /* First, so that a record arrives before whatever its call led to. */
+    while (watched[RECORDS].revents && link_forward(&to_host, LINK_RECORD, records, LARGEST_RECORD)) continue;
     if (watched[FILES].revents) link_forward(&to_host, LINK_FILE, files, LARGEST_REQUEST);
     if (watched[TAP].revents) link_forward(&to_host, LINK_PACKET, tap, LARGEST_PACKET);
     if (watched[NOTES].revents && !link_forward(&to_host, LINK_NOTE, notes, LONGEST_NOTE)) notes = -1;

@@ -1,5 +1,6 @@
 /* The container inside the VM. All that is the same for every run is done before the guest is saved. */
 #include "launch/launch.h"
+#include "record/record.h"
 #include "vm.h"
 
 #include <errno.h>
@@ -80,10 +81,11 @@ void run_inner(bool sealed) {
   errno = EPROTO;
   if (!words_parse(&settings, text.data, text.end) || settings.count < FIXED_SETTINGS) die("read the settings");
   char **word = settings.word;
-  for (size_t at = FIXED_SETTINGS; at + 1 < settings.count; at += 2) set_access(word[at], !strcmp(word[at + 1], "rw"));
+  for (size_t at = FIXED_SETTINGS; at + 1 < settings.count; at += 2)
+    if (!strcmp(word[at + 1], "ro") || !strcmp(word[at + 1], "rw")) set_access(word[at], !strcmp(word[at + 1], "rw"));
   become(WORKLOAD_ID, WORKLOAD_ID, true);
   if (*word[SET_ROOT]) become_mapped_root();
-  restrict_syscalls();
+  restrict_and_notify(RECORDER_FD);
   if (*word[SET_CHECKS]) check_container(note, "self", *word[SET_ROOT]);
   close_from(SETTINGS_FD);
   _exit(guest_main(3, (char *[]){"guest", "0", word[SET_FILE_SIZE], NULL}));

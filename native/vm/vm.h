@@ -29,9 +29,11 @@ enum message_type {
   /* A `struct waking`, and its answer. */
   LINK_WAKE,
   LINK_AWAKE,
+  /* From the guest: one record of its recorder. */
+  LINK_RECORD,
 };
 
-/* Pairs of a path and "ro" or "rw" follow. src/isolation/microvm/plan.ts has the same order. */
+/* Pairs of a path and "ro", "rw", "hidden" or "watched" follow. src/isolation/microvm/plan.ts has the same order. */
 enum setting { SET_ROOT, SET_TASKS, SET_MEMORY, SET_FILE_SIZE, SET_CHECKS, FIXED_SETTINGS };
 
 enum { VSOCK_PORT = 1024, LARGEST_PACKET = 1 << 17, LARGEST_TRANSFER = 1 << 18, LONGEST_NOTE = 64 };
@@ -68,7 +70,8 @@ char *link_next(struct queue *link, struct message *message);
 int never_block(int fd);
 
 /* host.c */
-_Noreturn void run_vm(void);
+/* `records` leads to the recorder, or is -1. */
+_Noreturn void run_vm(int records);
 
 /* vmm.c */
 pid_t start_vmm(int console);
@@ -83,7 +86,7 @@ void check_devices(void (*report)(const char *));
 void check_container(void (*report)(const char *), const char *process, bool is_mapped_root);
 
 /* inner.c: the container inside the VM. Its channel is on stdin and stdout. */
-enum { SETTINGS_FD = 3, NOTES_FD = 4 };
+enum { SETTINGS_FD = 3, NOTES_FD = 4, RECORDER_FD = 5 };
 #define WORKLOAD_GROUP "/sys/fs/cgroup/workload"
 _Noreturn void run_inner(bool sealed);
 

@@ -9,6 +9,8 @@ export interface Refused {
   reason: string;
   /** The value of `--allow` that would let it through. */
   rule?: string;
+  /** The first program that was refused, where the tier names one. */
+  program?: string;
   count: number;
 }
 
@@ -17,6 +19,8 @@ export class Tally {
   /** By target: attempts that were allowed, less those that then failed, and why the last of those did. */
   readonly #allowed = new Map<string, { successes: number; failure?: string }>();
   readonly #refused = new Map<string, Refused>();
+  /** By type, so that a flood of one leaves room for the others. */
+  readonly #listed = new Map<string, number>();
 
   add(event: RunEvent): void {
     if (event.decision === "deny") this.#addRefusal(event);
@@ -30,10 +34,12 @@ export class Tally {
     if (this.#allowed.size < MOST_LISTED) this.#allowed.set(target, entry);
   }
 
-  #addRefusal({ type, target = "", reason = "", rule, count = 1 }: RunEvent): void {
-    let entry: Refused = { type, target, reason, rule, count: 0 };
+  #addRefusal({ type, target = "", reason = "", rule, program, count = 1 }: RunEvent): void {
+    let entry: Refused = { type, target, reason, rule, count: 0, ...(typeof program === "string" && { program }) };
     let key = JSON.stringify([type, target, reason]);
-    if (this.#refused.size >= MOST_LISTED && !this.#refused.has(key)) {
+    const listed = this.#listed.get(type) ?? 0;
+    if (!this.#refused.has(key)) this.#listed.set(type, listed + 1);
+    if (listed >= MOST_LISTED && !this.#refused.has(key)) {
       key = type;
       entry = { type, target: "*", reason: "too many refusals to list", count: 0 };
     }
@@ -54,7 +60,7 @@ export class Tally {
     );
   }
 
-  /** A look-up is left out when the connection that followed it says more. */
+  /** A look-up is left out when the connection that followed it says more. Each type's first comes before any's second. */
   get refused(): Refused[] {
     const all = [...this.#refused.values()];
     const targets = [
@@ -62,6 +68,8 @@ export class Tally {
       ...all.filter(({ type }) => type === "egress").map(({ target }) => target),
     ];
     const hosts = new Set(targets.map((target) => target.replace(/:\d+$/, "")));
-    return all.filter(({ type, target }) => type !== "dns" || !hosts.has(target));
+    const kept = all.filter(({ type, target }) => type !== "dns" || !hosts.has(target));
+    const firsts = new Set(new Map(kept.toReversed().map((entry) => [entry.type, entry])).values());
+    return [...kept.filter((entry) => firsts.has(entry)), ...kept.filter((entry) => !firsts.has(entry))];
   }
 }

@@ -3,13 +3,16 @@ import type { Server } from "node:net";
 import type { CgroupPort } from "../policy/ports.ts";
 import type { Isolation, Policy } from "../policy/types.ts";
 import type { Channel } from "./channel.ts";
+import type { Recording } from "./records.ts";
 
 /** What a tier does, for the policy, the receipt and the conformance suite to read. */
 export interface Capabilities {
   /** The workload's system calls go to the host's kernel. */
   sharesKernel: boolean;
-  /** The classes of refusal that reach the log. */
+  /** The classes of event that reach the log. */
   logs: readonly string[];
+  /** Set where what is logged of processes, calls and files rests on the word of a kernel that the workload runs on. */
+  witness?: "guest";
   /** What it runs: any Linux program, or only `js`, `python` and WASI modules. */
   programs: "linux" | "wasm";
   /** It can take an image as its root file system. */
@@ -69,6 +72,7 @@ export interface MachineSpec extends View {
   limits: Policy["limits"];
   cgroups: CgroupPort;
   on: MachineEvents;
+  recording?: Recording;
 }
 
 /** What holds each limit: a kernel, or a watchdog that allows a short overshoot. */
@@ -96,6 +100,8 @@ export interface Machine {
   /** Stops every process, from outside. `launch` provides both. */
   pause(): Promise<void>;
   resume(): Promise<void>;
+  /** Settles once the recording has heard of all that the workload has done so far. */
+  flush(): Promise<void>;
   stop(): void;
 }
 

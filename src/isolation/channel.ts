@@ -21,6 +21,8 @@ export interface SpawnRequest {
   cwd: string;
   env: Record<string, string>;
   terminal?: { columns: number; rows: number; separateErrors?: boolean };
+  /** Hears the id by which the recorder will name it. */
+  onId?(id: number): void;
 }
 
 interface Handlers {
@@ -83,11 +85,12 @@ export class Channel {
   /** Checks a request, and gives the function that starts it: given a sink for its frames, that gives the way back. */
   prepare(request: SpawnRequest): (receive: FrameSink) => FrameSink {
     const words = encodeRequest(request);
-    return (receive) => this.#start(words, receive);
+    return (receive) => this.#start(words, receive, request.onId);
   }
 
-  #start(words: Buffer, receive: FrameSink): FrameSink {
+  #start(words: Buffer, receive: FrameSink, onId: SpawnRequest["onId"]): FrameSink {
     const id = ++this.#lastId;
+    onId?.(id);
     this.#send(encodeFrame(Frame.spawn, id, words));
     const credit: Conversation["credit"] = { [Frame.input]: WINDOW, [Frame.output]: WINDOW, [Frame.errors]: WINDOW };
     this.#open.set(id, { receive, credit });
@@ -106,6 +109,8 @@ export class Channel {
   /** Takes over a restored guest. What it says before it is ready again was meant for its earlier supervisor. */
   reset(): void {
     this.#isStale = true;
+    // The earlier processes still bear the earlier ids, and must not pass for descendants of ours.
+    this.#lastId = Math.floor(Math.random() * 2 ** 31);
     this.#send(encodeFrame(Frame.reset, 0, EMPTY));
   }
 

@@ -38,7 +38,7 @@ export const container: Backend = {
   tier: "container",
   capabilities: {
     sharesKernel: true,
-    logs: ["dns", "egress", "credential", "limit"],
+    logs: ["dns", "egress", "credential", "limit", "exec", "syscall", "file"],
     programs: "linux",
     images: true,
     snapshots: "files",
@@ -51,8 +51,8 @@ export const container: Backend = {
       tasks: pids + 1,
       pids: ({ enforced }) => (enforced.includes("pids") ? "cgroup" : "rlimit"),
       steps({ enforced }) {
-        // The rlimit counts the guest, the keeper and the rename server too. The watchdog counts all but the keeper.
-        const tasks = enforced.includes("pids") ? 0 : pids + 2 + renames.length;
+        // The rlimit counts the guest, the keeper's two threads and a rename server, where the recorder is not that.
+        const tasks = enforced.includes("pids") ? 0 : pids + 3 + (spec.recording?.calls ? 0 : renames.length);
         const cpus = existsSync(CPUS) ? [["bind", ROOTFS + CPUS, CPUS, "ro"]] : [];
         return [
           ...ids,
@@ -62,7 +62,8 @@ export const container: Backend = {
           ...(spec.policy.isolation === "wasm" ? [["cover", "/proc"]] : []),
           ...(spec.image?.root ? [["mapped-root"]] : []),
           ...renames,
-          ["watch-tasks", Math.max(tasks - 1, 0)],
+          // The watchdog counts all but the keeper.
+          ["watch-tasks", Math.max(tasks - 2, 0)],
           // In a mapped root's own namespace, the rlimit counts only the guest besides.
           ["container", GUEST_HELPER, "guest", tasks && spec.image?.root ? pids + 1 : tasks, disk],
         ];

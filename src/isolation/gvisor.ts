@@ -81,7 +81,7 @@ export const gvisor: Backend = {
   tier: "gvisor",
   capabilities: {
     sharesKernel: false,
-    logs: ["dns", "egress", "credential", "limit"],
+    logs: ["dns", "egress", "credential", "limit", "exec", "syscall", "file"],
     programs: "linux",
     images: true,
     snapshots: "memory",
@@ -92,6 +92,8 @@ export const gvisor: Backend = {
     const renames = isPrivileged() ? [] : [["serve-renames"]];
     const help = flagHelp(runsc);
     const flags = chooseFlags(help, renames.length > 0);
+    // native/record/session.c writes it.
+    if (spec.recording?.calls) flags.push("--pod-init-config=/run/trace.json");
     // gVisor covers an empty /tmp with memory, where a large build would not fit.
     const files = {
       ...spec.files,

@@ -9,6 +9,7 @@ import { wasm } from "./wasm/index.ts";
 export type { Backend, Capabilities, Enforcers, Limit, Machine, MachineEvents, View } from "./backend.ts";
 export { USER } from "./etc.ts";
 export { createProcess, type SandboxProcess } from "./process.ts";
+export type { Observation, Recording } from "./records.ts";
 export { requireFitStorage } from "./storage.ts";
 export { findToolchains } from "./toolchains.ts";
 export { GUEST_HELPER } from "./tree.ts";

@@ -2,11 +2,12 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import type { Socket as DatagramSocket } from "node:dgram";
 import { createServer } from "node:net";
-import type { Readable, Writable } from "node:stream";
+import type { Duplex, Readable, Writable } from "node:stream";
 import { HELPER_PATH } from "../paths.ts";
 import type { CgroupPort, Cgroups } from "../policy/ports.ts";
 import type { Enforcers, Limit, Machine, MachineSpec } from "./backend.ts";
 import { Channel } from "./channel.ts";
+import { pathPairs, Records } from "./records.ts";
 import { encodeWords, type Word } from "./words.ts";
 
 const START_DEADLINE_MS = 60_000;
@@ -51,16 +52,18 @@ class Helper {
   readonly greeted: Promise<boolean>;
   readonly stopped: Promise<string>;
   readonly gone: Promise<void>;
+  readonly records: Records;
   readonly #awaited: ((code?: number) => void)[] = [];
   #errors = "";
 
-  constructor({ on, scratch }: MachineSpec, wrapper?: CgroupPort["wrapper"]) {
+  constructor({ on, scratch, recording }: MachineSpec, wrapper?: CgroupPort["wrapper"]) {
     // The last word is only a label, by which the kill switch finds a run's launcher.
     const [program = HELPER_PATH, ...args] = [...(wrapper?.argv ?? []), HELPER_PATH, "launch", scratch];
     // In a session of its own, so that the terminal's signals reach the workload only through us.
     const options = { env: wrapper?.env ?? {}, cwd: "/", detached: true };
-    const child = spawn(program, args, { ...options, stdio: ["pipe", "pipe", "pipe", "ipc", "pipe"] });
+    const child = spawn(program, args, { ...options, stdio: ["pipe", "pipe", "pipe", "ipc", "pipe", "pipe"] });
     this.child = child;
+    this.records = new Records(child.stdio.at(5) as Duplex, recording, on.violation);
     const [stdout, stderr] = [child.stdout as Readable, child.stderr as Readable];
     const note = (text: string) => {
       this.#errors = (this.#errors + text).slice(0, MOST_ERROR_TEXT);
@@ -74,7 +77,8 @@ class Helper {
         this.gone.then(() => resolve(false));
       });
     this.greeted = said("hello");
-    this.stopped = Promise.all([said("stopped"), closed(stdout), closed(stderr)]).then(() => this.#errors.trim());
+    const endings = [said("stopped"), closed(stdout), closed(stderr), this.records.ended];
+    this.stopped = Promise.all(endings).then(() => this.#errors.trim());
     child.on("message", (report: Report, handle) => {
       if (report.type === "listener") on.listener(createServer(ACCEPTED).listen(handle));
       if (report.type === "resolver") on.resolver(handle as DatagramSocket);
@@ -123,12 +127,13 @@ function limitSteps(limits: MachineSpec["limits"], { join, counters, enforced }:
 
 export async function launch(spec: MachineSpec, engine: Engine): Promise<Launched> {
   const { helper, scoped } = await startHelper(spec);
-  const { child, stopped, gone, order } = helper;
+  const { child, stopped, gone, order, records } = helper;
   const plan = (child.stdio[4] as Writable).on("error", () => {});
   let deadline: NodeJS.Timeout | undefined;
   try {
     const cgroups = spec.cgroups.create(engine.tasks, scoped);
-    const steps = [...limitSteps(spec.limits, cgroups), ...engine.steps(cgroups), ["end"]];
+    const recorded = [["paths", ...pathPairs(spec.recording)], ...(spec.recording?.calls ? [["record"]] : [])];
+    const steps = [...limitSteps(spec.limits, cgroups), ...recorded, ...engine.steps(cgroups), ["end"]];
     plan.end(Buffer.concat(steps.map(encodeWords)));
     const channel = await new Promise<Channel>((resolve, reject) => {
       const channel: Channel = new Channel(child.stdout as Readable, child.stdin as Writable, {
@@ -145,7 +150,7 @@ export async function launch(spec: MachineSpec, engine: Engine): Promise<Launche
     if (spec.limits.cpus) enforcers.cpus = by("cpus");
     const pause = async () => void (await order("pause"));
     const resume = async () => void (await order("resume"));
-    return { channel, enforcers, stopped, gone, order, pause, resume, stop: () => helper.stop() };
+    return { channel, enforcers, stopped, gone, order, pause, resume, flush: records.flush, stop: () => helper.stop() };
   } catch (error) {
     child.kill("SIGKILL");
     await gone;

@@ -109,7 +109,7 @@ describe.each(TIERS)("%s", (tier) => {
     await expect(box.sh("true")).rejects.toThrow(/is paused\n.*cofferdam resume/);
     await box.resume();
     await expect.poll(() => grows(100), { timeout: 10_000 }).toBe(true);
-    const types = box.events().map(({ type }) => type);
+    const types = box.events().flatMap(({ type }) => (type === "exec" ? [] : type));
     expect(types.slice(-3)).toEqual(["pause", "snapshot", "resume"]);
   });
 

@@ -12,7 +12,8 @@ test("the manual's table of tiers says what the backends declare", () => {
       programs,
       images: images === "yes",
       snapshots,
-      logs: logs.split(", "),
+      logs: logs.replace(" (the guest's word)", "").split(", "),
+      witness: logs.includes("the guest's word") ? "guest" : undefined,
     };
     return [tier.replaceAll("`", ""), capabilities];
   });

@@ -67,6 +67,7 @@ async function bootAndSave(spec: MachineSpec, vmm: Vmm, shape: Shape, entry: str
     scratch: work,
     restore: undefined,
     limits: { memory: spec.limits.memory, pids: 0, disk: MIB },
+    recording: undefined,
     cgroups: { create: () => ({ join: [], counters: [], enforced: [] }) },
   };
   const machine = await startVm(

@@ -5,6 +5,6 @@ import { gvisor } from "../gvisor.ts";
 export const microvm: Backend = {
   tier: "microvm",
   // Like gVisor, it has a kernel of its own, which can be saved.
-  capabilities: gvisor.capabilities,
+  capabilities: { ...gvisor.capabilities, witness: "guest" },
   start: async (spec) => (await import("./start.ts")).start(spec),
 };

@@ -7,6 +7,7 @@ import { findProgram } from "../../programs.ts";
 import type { MachineSpec } from "../backend.ts";
 import { isPrivileged } from "../ids.ts";
 import type { Step } from "../launch.ts";
+import { pathPairs } from "../records.ts";
 import { deviceSteps, planTree, ROOTFS } from "../tree.ts";
 import { encodeWords } from "../words.ts";
 import type { Vmm } from "./vmm.ts";
@@ -80,6 +81,6 @@ export function workloadTree(spec: MachineSpec, extra: Step[], checks: boolean):
     ...shared.flatMap((path) => (path ? [["vm-shared", path]] : [])),
     ...(isPrivileged() ? [] : [["serve-renames"]]),
     ...(checks ? [["vm-check"]] : []),
-    ["vm-setup", encodeWords([...settings, ...accessChanges(tree).flat()])],
+    ["vm-setup", encodeWords([...settings, ...accessChanges(tree).flat(), ...pathPairs(spec.recording)])],
   ];
 }
