@@ -55,6 +55,12 @@ async function buildLibrary() {
   for (const name of readdirSync(dist)) if (name.endsWith(".js") && !current.includes(name)) rmSync(join(dist, name));
 }
 
+/** The thread that parses long SQL statements. */
+async function buildSqlParser() {
+  const built = await build({ ...SHARED, entryPoints: ["src/authorization/postgres/worker.ts"], format: "esm" });
+  replace("sql-parser.mjs", built.outputFiles[0].contents);
+}
+
 /** The licences of the packages that are bundled, which ask to go wherever their code does. */
 function licencesOf(inputs) {
   const packages = new Set(inputs.flatMap((path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []));
@@ -132,4 +138,9 @@ async function buildCommand(helper, wasmInputs) {
 
 mkdirSync(dist, { recursive: true });
 const types = ["node_modules/typescript/bin/tsc", "--emitDeclarationOnly", "--noCheck"];
-await Promise.all([buildLibrary(), buildCommand(node("scripts/build-helper.mjs"), buildWasmHosts()), node(...types)]);
+await Promise.all([
+  buildLibrary(),
+  buildSqlParser(),
+  buildCommand(node("scripts/build-helper.mjs"), buildWasmHosts()),
+  node(...types),
+]);

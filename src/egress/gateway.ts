@@ -100,6 +100,11 @@ export class Gateway {
     this.#board?.dialer.reset();
   }
 
+  /** For a protocol whose TLS the broker ends. */
+  certificate(host: string): { cert: string; key: string } {
+    return this.#context.authority.issue(host);
+  }
+
   /** Cuts every connection. */
   async close(): Promise<void> {
     this.#closed = true;

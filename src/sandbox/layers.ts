@@ -12,6 +12,7 @@ import { removeCgroups, type SandboxCgroups } from "../state/limits/cgroups.ts";
 import { removeTree, Workspace, type WorkspaceSummary } from "../state/workspace/index.ts";
 import { type Authorization, createAuthorization } from "./authorization.ts";
 import type { Containment, Levers } from "./containment.ts";
+import { databasePort } from "./databases.ts";
 import { Network } from "./network.ts";
 import { attemptAll } from "./reclaim.ts";
 import type { Restoration } from "./restore.ts";
@@ -89,6 +90,10 @@ export class Layers {
       runDirectory: this.#directory,
       record,
       onRevoked: revoked,
+      databases: databasePort({
+        ...{ authorize: authorization.authorize, record, watch: containment.watch, pin: policy.egress.pin },
+        certificate: (host): { cert: string; key: string } => gateway.certificate(host),
+      }),
     });
     this.#broker = broker;
     containment.requireAlive();
