@@ -1,39 +1,44 @@
 /** What a tool's input schema says about how its arguments are read. */
-import { isObject, type JsonObject, miscased } from "./json.ts";
+import { isObject, type JsonObject, miscased, quoted } from "./json.ts";
+
+/** A schema and arguments that were made for each other could otherwise take time by the product of their sizes. */
+const MOST_STEPS = 2_000_000;
 
 const objectsOf = (value: unknown) => (Array.isArray(value) ? value : [value]).filter(isObject);
 
-/** The schemas that could apply to one value: these, their alternatives, and what they refer to within `root`. */
-function expand(schemas: JsonObject[], root: JsonObject): JsonObject[] {
-  const all = new Set(schemas);
-  for (const { $ref, anyOf, oneOf, allOf } of all) {
-    const steps = typeof $ref === "string" && $ref.startsWith("#") ? $ref.split("/").slice(1) : undefined;
-    const target = steps?.reduce<unknown>((value, step) => Object(value)[step], root);
-    for (const schema of [target, anyOf, oneOf, allOf].flatMap(objectsOf)) all.add(schema);
+function valuesByKey(objects: unknown[]): Map<string, unknown[]> {
+  const byKey = new Map<string, unknown[]>();
+  for (const [key, value] of objects.filter(isObject).flatMap(Object.entries)) {
+    if (!byKey.get(key)?.push(value)) byKey.set(key, [value]);
   }
-  return [...all];
+  return byKey;
 }
 
-/** A key such as `PATH`, which a rule on `path` would not see and a server might read all the same. */
-export function miscasedArgument(input: JsonObject, root: unknown): string | undefined {
-  if (!isObject(root)) return undefined;
+/** Finds a key such as `PATH`, which a rule on `path` would not see and a server might read all the same. */
+export function problemWithArguments(input: JsonObject, root: unknown): string | undefined {
+  let steps = 0;
   // All of a list's items are taken together, so that each schema is looked at once for them.
-  const search = (values: unknown[], given: JsonObject[]): string | undefined => {
-    if (values.length === 0 || given.length === 0) return undefined;
-    const schemas = expand(given, root);
-    const declared = schemas.flatMap(({ properties }) => (isObject(properties) ? Object.entries(properties) : []));
-    const byKey = new Map<string, unknown[]>();
-    for (const [key, value] of values.filter(isObject).flatMap(Object.entries)) {
-      if (!byKey.get(key)?.push(value)) byKey.set(key, [value]);
+  const search = (values: unknown[], given: unknown[]): string | undefined => {
+    if (!values.some((value) => typeof value === "object")) return undefined;
+    const schemas = new Set(given.flatMap(objectsOf));
+    for (const { $ref, anyOf, oneOf, allOf } of schemas) {
+      const path = typeof $ref === "string" && $ref.startsWith("#") ? $ref : "";
+      const keys = path.split("/").slice(1);
+      const target = path ? keys.reduce((value, key) => Object(value)[key], root) : undefined;
+      const more = [target, anyOf, oneOf, allOf].flat();
+      for (const schema of more.filter(isObject)) schemas.add(schema);
+      steps += path.length + more.length;
     }
-    const names = declared.map(([name]) => name);
-    let found = miscased(Object.fromEntries(byKey), names);
-    for (const name of new Set(names.filter((name) => byKey.has(name)))) {
-      const inner = declared.flatMap(([key, schema]) => (key === name ? objectsOf(schema) : []));
-      found ??= search(byKey.get(name) ?? [], inner);
-    }
-    const ofItems = schemas.flatMap(({ items, prefixItems }) => [items, prefixItems].flatMap(objectsOf));
-    return found ?? search(values.filter(Array.isArray).flat(), ofItems);
+    const declared = valuesByKey([...schemas].map(({ properties }) => properties));
+    const ofItems = [...schemas].flatMap(({ items, prefixItems }) => [items, prefixItems].flat());
+    for (const [name, { length }] of declared) steps += name.length + length;
+    steps += ofItems.length;
+    if (steps > MOST_STEPS) return "its arguments are too intricate to be held against its schema";
+    const byKey = valuesByKey(values);
+    const key = miscased(Object.fromEntries(byKey), [...declared.keys()]);
+    let problem = key && `the argument ${quoted(key)} is not in its schema's letter case`;
+    for (const [name, inner] of declared) problem ??= search(byKey.get(name) ?? [], inner);
+    return problem ?? search(values.filter(Array.isArray).flat(), ofItems);
   };
   return search([input], [root]);
 }

@@ -2,7 +2,7 @@
 import { messageOf } from "../../errors.ts";
 import type { Recorder } from "../../evidence/events.ts";
 import type { Authorize, McpAction, Verdict } from "../../policy/actions.ts";
-import { miscasedArgument } from "./arguments.ts";
+import { problemWithArguments } from "./arguments.ts";
 import { Catalog, isToolName } from "./catalog.ts";
 import { isObject, type JsonObject, quoted } from "./json.ts";
 import {
@@ -195,8 +195,8 @@ export class McpGate {
     if (origin.signal?.aborted) return refuse("it was withdrawn");
     const standing = catalog.standingOf(name);
     if (!standing) return refuse("the server has not listed this tool in this run. Call one that tools/list gives");
-    const key = miscasedArgument(input, standing.definition.inputSchema);
-    if (key !== undefined) return refuse(`the argument ${quoted(key)} is not in its schema's letter case`);
+    const problem = problemWithArguments(input, standing.definition.inputSchema);
+    if (problem) return refuse(problem);
 
     let held = false;
     const { allowed, reason, seq } = await this.ask({ tool: name, input, definition: standing.state }, origin, () => {

@@ -81,6 +81,8 @@ export function readJson(
   } catch {
     return { problem: "it is not UTF-8", malformed: true };
   }
+  // UTF-16 and UTF-32, which Python's parser would detect and read.
+  if (text.includes("\0")) return { problem: "it is not UTF-8, or holds a NUL", malformed: true };
   const problem = findAmbiguity(text, exact);
   if (problem) return { problem };
   try {

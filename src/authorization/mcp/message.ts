@@ -9,6 +9,7 @@ export interface Message {
   method?: string;
   params: JsonObject;
   result?: JsonObject;
+  error?: JsonObject;
   /** What is forwarded: one line. */
   text: string;
 }
@@ -38,7 +39,7 @@ export const CODE = {
 const ENVELOPE = ["jsonrpc", "id", "method", "params", "result", "error"];
 /** The keys that the gate goes by. */
 const READ = {
-  params: ["name", "arguments", "uri", "_meta", "requestId", "inputResponses", "notifications"],
+  params: ["name", "arguments", "uri", "_meta", "requestId", "inputRequests", "inputResponses", "notifications"],
   result: ["tools", "inputRequests", "roots"],
 };
 
@@ -87,8 +88,8 @@ export function readMessage(input: Buffer | string, from: "client" | "server"): 
   if (!isObject(value)) return unreadable("", "it is no JSON-RPC message");
   const problem = problemWith(value);
   if (problem) return unreadable(input, problem);
-  const { id, method, params, result } = value as Partial<Message>;
-  return { id: id ?? undefined, method, params: params ?? {}, result, text };
+  const { id, method, params, result, error } = value as Partial<Message>;
+  return { id: id ?? undefined, method, params: params ?? {}, result, error, text };
 }
 
 export const write = (fields: JsonObject) => oneLine(JSON.stringify({ jsonrpc: "2.0", ...fields }));

@@ -3,23 +3,11 @@ import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import type { Readable, Writable } from "node:stream";
 import { setImmediate } from "node:timers/promises";
-import { LIST_CHANGED, type McpGate, type Origin, type Outcome } from "./gate.ts";
-import { isObject, type JsonObject, MOST } from "./json.ts";
+import { LIST_CHANGED, type McpGate } from "./gate.ts";
+import { type JsonObject, MOST } from "./json.ts";
 import { linesOf } from "./lines.ts";
-import {
-  CODE,
-  failure,
-  type Id,
-  isRequest,
-  type Message,
-  metaOf,
-  type Request,
-  readMessage,
-  refusal,
-  withResult,
-  write,
-} from "./message.ts";
-import { isRoutineForClient, METHOD_PREFIX } from "./methods.ts";
+import { type Id, isRequest, type Message, metaOf, readMessage, withResult, write } from "./message.ts";
+import { admitRequests, requestsIn, withVisibleRoots } from "./reverse.ts";
 
 const MOST_PAGES = 1000;
 /** The session of the server's own requests, whose ids are not the client's. */
@@ -137,7 +125,7 @@ export class StdioRelay {
   }
 
   async #toServer(message: Message): Promise<void> {
-    const { client, server, working } = this.#options;
+    const { client, server, working, isVisible } = this.#options;
     const outcome = await this.#gate.admit(message, {
       trusted: true,
       signal: this.#over.signal,
@@ -155,7 +143,7 @@ export class StdioRelay {
       this.#open.set(message.id, outcome.seq);
       working(this.#cause);
     }
-    void send(server, this.#withVisibleRoots(message));
+    void send(server, withVisibleRoots(message, isVisible));
     if (outcome.listChanged) void send(client, LIST_CHANGED);
   }
 
@@ -181,21 +169,6 @@ export class StdioRelay {
     }
   }
 
-  /** A client's other directories are none of the server's business, and are not there to be opened. */
-  #withVisibleRoots({ id, method, params, result, text }: Message): string {
-    const hasRoots = (answer: unknown): answer is { roots: unknown[] } =>
-      isObject(answer) && Array.isArray(answer.roots);
-    const visible = (answer: unknown) =>
-      hasRoots(answer)
-        ? { ...answer, roots: answer.roots.filter((root) => this.#options.isVisible(String(Object(root).uri))) }
-        : answer;
-    if (hasRoots(result)) return write({ id, result: visible(result) });
-    const answers = Object.entries(Object(params.inputResponses));
-    if (!answers.some(([, answer]) => hasRoots(answer))) return text;
-    const inputResponses = Object.fromEntries(answers.map(([key, answer]) => [key, visible(answer)]));
-    return write({ id, method, params: { ...params, inputResponses } });
-  }
-
   async #toClient(given: Message): Promise<void> {
     const { client, instructions } = this.#options;
     const parent = (given.method === undefined && this.#open.get(given.id as Id)) || this.#cause;
@@ -204,42 +177,18 @@ export class StdioRelay {
     const { id, method, params, result } = message;
     if (method === "notifications/cancelled") this.#gate.withdraw(SERVER, params.requestId);
     if (method === undefined && this.#answered(id, result)) return;
-    const origin = { parent, signal: this.#over.signal };
-    if (isRequest(message)) {
-      const outcome = await this.#askForServer(message, [message], { ...origin, session: SERVER });
-      if (!outcome.allowed) return void (outcome.reply && this.#answerServer(outcome.reply));
-    } else if (id !== undefined && result?.inputRequests) {
-      // From revision 2026-07-28 on, a server's requests come within its results.
-      const request = { id, method: "", params: {}, text: "" };
-      const outcome = await this.#askForServer(request, Object.values(result.inputRequests), origin);
-      if (!outcome.allowed) return void (outcome.reply && send(client, failure(id, CODE.refused, outcome.reason)));
+    const requests = requestsIn(message);
+    if (requests.length > 0) {
+      const origin = { parent, signal: this.#over.signal, session: method && SERVER };
+      const outcome = await admitRequests(this.#gate, message, requests, origin);
+      if (!outcome.allowed) {
+        if (outcome.reply) void (method ? this.#answerServer(outcome.reply) : send(client, outcome.reply));
+        return;
+      }
     } else if (result?.capabilities && (result.protocolVersion || result.supportedVersions)) {
       const own = typeof result.instructions === "string" ? `${result.instructions}\n\n` : "";
       message = withResult(message, { ...result, instructions: own + instructions });
     }
     void send(client, message.text);
-  }
-
-  /** Sampling and elicitation reach a model and a person outside the sandbox, so they are decided like calls. */
-  #askForServer(request: Request, asked: unknown[], origin: Origin): Promise<Outcome> {
-    return this.#gate.decide(request, origin, async (signal) => {
-      const refused = (reason: string) => ({ allowed: false, reason, reply: refusal(request, reason) }) as const;
-      for (const item of asked) {
-        const { method, params } = Object(item);
-        // What rules decide on is read as exactly as a client's call.
-        const message = readMessage(item === request ? request.text : write({ ...Object(item), id: 0 }), "client");
-        if ("problem" in message || !isRequest(message)) {
-          const problem = "problem" in message ? message.problem : "it has no method";
-          return refused(this.#gate.refuse(`a request from the server was not passed on: ${problem}`, origin.parent));
-        }
-        if (isRoutineForClient(method)) continue;
-        const action = { tool: METHOD_PREFIX + method, input: params ?? {} };
-        const { allowed, reason } = await this.#gate.ask(action, { ...origin, signal }, () => ({
-          direction: "from the server to its client",
-        }));
-        if (!allowed) return refused(reason);
-      }
-      return { allowed: true };
-    });
   }
 }
