@@ -14,4 +14,7 @@ void heed_kill_switch(void);
 /* signal.c */
 int signal_main(int argc, char **argv);
 
+/* busy.c */
+int busy_main(int argc, char **argv);
+
 #endif

@@ -1,8 +1,8 @@
 /** Takes a run's log away from a supervisor that is alive but does not answer. */
-import { appendFileSync, copyFileSync, renameSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import { appendFileSync, copyFileSync, renameSync, truncateSync, writeFileSync } from "node:fs";
 import type { EventInput } from "./events.ts";
 import { chain, encodeHead, type Head, headPath, logPath, readHead, signingKey } from "./head.ts";
-import { parseEvent, readLines, readLinesBackward } from "./read.ts";
+import { parseEvent, readLines } from "./read.ts";
 import { verifyLog } from "./verify.ts";
 
 /**
@@ -22,15 +22,17 @@ export function seizeLog(run: string): ((event: EventInput) => number) | undefin
   if (head.state !== "open") return undefined;
   replaceHead(head);
   copyFileSync(log, spare);
-  truncateSync(spare, statSync(spare).size - tornBytes(spare));
+  let [whole, last] = [0, Buffer.alloc(0) as Buffer];
+  for (last of readLines(spare)) whole += last.length + 1;
+  truncateSync(spare, whole);
   renameSync(spare, log);
 
   // A signature over a log that was changed would vouch for the change.
   const { intact, problem } = verifyLog(run);
   if (!intact) throw new Error(`its log is left as it is: ${problem}`);
-  const [line] = readLinesBackward(log);
-  const last = line && parseEvent(line);
-  if (last) Object.assign(head, { seq: last.seq, hash: last.hash });
+  // Allowed traffic is written before it is signed.
+  const { seq = 0, hash = "" } = parseEvent(last) ?? {};
+  Object.assign(head, { seq, hash });
 
   return ({ type, parent = 1, ...fields }) => {
     const text = JSON.stringify({ seq: ++head.seq, time: new Date().toISOString(), run, type, parent, ...fields });
@@ -39,12 +41,4 @@ export function seizeLog(run: string): ((event: EventInput) => number) | undefin
     replaceHead({ ...head, state: type === "run.end" ? "ended" : "open" });
     return head.seq;
   };
-}
-
-function tornBytes(path: string): number {
-  const lines = readLines(path);
-  for (;;) {
-    const { done, value } = lines.next();
-    if (done) return value.length;
-  }
 }

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { withPolicyFlags } from "./policy-flags.ts";
 import { handler, JSON_FLAG, RUN } from "./shared.ts";
 
 export function addContainment(root: Command): void {
@@ -12,4 +13,13 @@ export function addContainment(root: Command): void {
     .option("--reason <text>", "why, for the log")
     .option(...JSON_FLAG)
     .action(handler(async () => (await import("../kill.ts")).kill, false));
+
+  const drill = root.command("drill").description("rehearse the kill switch under a policy, with stand-in services");
+  // It touches no real run, and so reclaims none.
+  withPolicyFlags(drill)
+    .option(...JSON_FLAG)
+    .action(handler(async () => (await import("../drill.ts")).drill, false));
+  root
+    .command("drill-crew", { hidden: true })
+    .action(handler(async () => (await import("../../assessment/drill/crew.ts")).serveDrill, false));
 }
