@@ -15,9 +15,9 @@ export const tierName = ({ isolation, emulated }: Pick<Receipt, "isolation" | "e
 
 function refusals({ id, refused }: Receipt): string[] {
   const others = refused.filter(({ type, target }) => type !== "limit" || target === "pids");
-  const lines = others.slice(0, MOST_SHOWN).map(({ target, reason, rule, count }) => {
+  const lines = others.slice(0, MOST_SHOWN).map(({ target, reason, rule, program, count }) => {
     const times = count > 1 ? ` (${count} times)` : "";
-    return `${target}${times}: ${reason}${rule ? `. To allow it: --allow ${shellWord(rule)}` : ""}`;
+    return `${target}${program ? ` by ${program}` : ""}${times}: ${reason}${rule ? `. To allow it: --allow ${shellWord(rule)}` : ""}`;
   });
   return others.length > MOST_SHOWN ? [...lines, `and ${others.length - MOST_SHOWN} more: cofferdam log ${id}`] : lines;
 }
@@ -49,6 +49,10 @@ export function formatReceipt(receipt: Receipt, { applies }: { applies?: boolean
     failed: receipt.unreachable.slice(0, MOST_SHOWN).map(({ target, reason }) => `${target}: ${reason}`),
     hidden: hidden.length > 0 ? [some(hidden)] : [],
     limits: watched.length > 0 ? [`${watched.join(" and ")} held by a watchdog, as no cgroup is writable`] : [],
+    log: [
+      ...(receipt.unrecorded.length > 0 ? [`does not show: ${receipt.unrecorded.join(", ")}`] : []),
+      ...(receipt.witness ? ["programs, system calls and files are as the guest reports them"] : []),
+    ],
     note: warnings.flatMap((warning) => warning.split("\n").map((line) => line.trim())),
     changed: changed(receipt, applies),
   };

@@ -30,7 +30,7 @@ export class Resolver {
   }
 
   /** Undefined for what deserves no reply. */
-  resolve(query: Buffer): Buffer | undefined {
+  resolve(query: Buffer, parent?: number): Buffer | undefined {
     if (query.length < 12 || query.readUInt8(2) & 0x80) return undefined;
     const reply = (code: number, questions: Question[] = [], answers: Answer[] = []) => {
       const flags = (query.readUInt16BE(2) & RECURSION_DESIRED) | RECURSION_AVAILABLE | code;
@@ -40,10 +40,10 @@ export class Resolver {
     const questions = question ? [question] : [];
     try {
       if (!question) {
-        this.#record({ type: "dns", decision: "deny", target: "(malformed)", reason: "it is no DNS query" });
+        this.#record({ type: "dns", parent, decision: "deny", target: "(malformed)", reason: "it is no DNS query" });
         return reply(FORMAT_ERROR);
       }
-      const answers = this.#answer(question);
+      const answers = this.#answer(question, parent);
       return reply(answers ? 0 : NO_SUCH_NAME, questions, answers);
     } catch {
       // What cannot be logged is not answered.
@@ -69,15 +69,15 @@ export class Resolver {
   }
 
   /** Undefined where there is no such name. */
-  #answer({ name, type }: Question): Answer[] | undefined {
+  #answer({ name, type }: Question, parent?: number): Answer[] | undefined {
     const stopped = this.#watch?.name(name);
     if (stopped) {
-      this.#record({ type: "dns", decision: "deny", target: name, reason: stopped.refused });
+      this.#record({ type: "dns", parent, decision: "deny", target: name, reason: stopped.refused });
       return undefined;
     }
     const host = canonicalHost(name);
     if (!host) {
-      this.#record({ type: "dns", decision: "deny", target: name, reason: "it is no host name" });
+      this.#record({ type: "dns", parent, decision: "deny", target: name, reason: "it is no host name" });
       return undefined;
     }
     const address = (data: string): Answer[] => (type === "A" ? [{ type, name, ttl: TTL_SECONDS, data }] : []);
@@ -85,7 +85,7 @@ export class Resolver {
     if (type === "PTR") {
       const known = this.#names.at(host.replace(/^(\d+)\.(\d+)\.(\d+)\.(\d+)\.in-addr\.arpa$/, "$4.$3.$2.$1"));
       if (known) return [{ type, name, ttl: TTL_SECONDS, data: known.host }];
-      this.#record({ type: "dns", decision: "deny", target: host, reason: "addresses are not looked up" });
+      this.#record({ type: "dns", parent, decision: "deny", target: host, reason: "addresses are not looked up" });
       return undefined;
     }
 
@@ -94,7 +94,8 @@ export class Resolver {
     const allowed = effect === "allow";
     const sameLookUp = ASKED_TOGETHER.includes(type) && entry.asked.length > 0 && !entry.asked.includes(type);
     if (allowed !== entry.allowed || !(allowed || sameLookUp)) {
-      entry.event = this.#record({ type: "dns", decision: effect, target: host, reason });
+      entry.event = this.#record({ type: "dns", parent, decision: effect, target: host, reason });
+      entry.cause = parent;
       entry.allowed = allowed;
       entry.asked = [];
     }

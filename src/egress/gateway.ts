@@ -79,15 +79,15 @@ export class Gateway {
     return new Gateway(options, await Access.create(options.policy));
   }
 
-  /** Takes over a paused socket that the workload meant for this address. It never throws. */
-  accept(socket: Socket, intended: { address: string; port: number }): void {
+  /** Takes over a paused socket that the workload meant for this address. `cause` is its program's event. It never throws. */
+  accept(socket: Socket, intended: { address: string; port: number }, cause?: number): void {
     this.#clients.add(socket);
-    if (!socket.destroyed) this.#route(socket, intended).catch(() => socket.destroy());
+    if (!socket.destroyed) this.#route(socket, intended, cause).catch(() => socket.destroy());
   }
 
   /** Answers a DNS datagram. */
-  resolve(query: Buffer): Buffer | undefined {
-    return this.#closed ? undefined : this.#resolver.resolve(query);
+  resolve(query: Buffer, cause?: number): Buffer | undefined {
+    return this.#closed ? undefined : this.#resolver.resolve(query, cause);
   }
 
   /** Adds a rule, in the form that `--allow` takes. Open connections follow it from their next request. */
@@ -111,12 +111,14 @@ export class Gateway {
     await Promise.all([this.#clients.close(), this.#switchboard?.then((board) => board.close(), ignore)]);
   }
 
-  async #route(socket: Socket, { address, port }: { address: string; port: number }): Promise<void> {
+  async #route(socket: Socket, { address, port }: { address: string; port: number }, cause?: number): Promise<void> {
     const { caps, record } = this.#context;
     const name = this.names.at(address);
     const target = `${name?.host ?? (address.includes(":") ? `[${address}]` : address)}:${port}`;
+    // Another program's look-up did not lead to this connection.
+    const parent = cause === undefined || cause === name?.cause ? name?.event : cause;
     const refuse = (reason: string) => {
-      record({ type: "egress", parent: name?.event, decision: "deny", target, reason });
+      record({ type: "egress", parent, decision: "deny", target, reason });
       socket.resetAndDestroy();
     };
     if (this.#clients.size > caps.connections) return refuse(`the run has ${caps.connections} connections open`);
@@ -129,7 +131,7 @@ export class Gateway {
 
     // TLS, HTTP and the host's trust store load with the first connection, which many runs never make.
     this.#switchboard ??= import("./switchboard.ts").then(({ Switchboard }) => new Switchboard(this.#context));
-    const connection = { destination: { host: name.host, port }, target, parent: name.event };
+    const connection = { destination: { host: name.host, port }, target, parent };
     this.#board ??= await this.#switchboard;
     await this.#board.serve(socket, { ...connection, secure: false, logged: false });
   }

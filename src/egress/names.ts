@@ -8,6 +8,8 @@ export interface Name {
   address: string;
   /** The event of its latest look-up. */
   event?: number;
+  /** The event that caused that one. */
+  cause?: number;
   allowed?: boolean;
   /** The record types that this event stands for. */
   asked: string[];

@@ -11,6 +11,7 @@ import type { Policy } from "../policy/types.ts";
 import { removeCgroups, type SandboxCgroups } from "../state/limits/cgroups.ts";
 import { removeTree, Workspace, type WorkspaceSummary } from "../state/workspace/index.ts";
 import { type Authorization, createAuthorization } from "./authorization.ts";
+import { Boundary } from "./boundary.ts";
 import type { Containment, Levers } from "./containment.ts";
 import { databasePort } from "./databases.ts";
 import { Network } from "./network.ts";
@@ -41,6 +42,7 @@ export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation">
 /** The layers, once all are in place. */
 export interface Assembly {
   authorization: Authorization;
+  boundary: Boundary;
   gateway: Gateway;
   workspace: Workspace;
   machine: Machine;
@@ -68,6 +70,7 @@ export class Layers {
   readonly #directory: string;
   #authorization: Authorization | undefined;
   #broker: Broker | undefined;
+  #boundary: Boundary | undefined;
   #network: Network | undefined;
   #workspace: Workspace | undefined;
   #machine: Machine | undefined;
@@ -113,7 +116,9 @@ export class Layers {
       ...(hook &&
         (await import("../authorization/hook/inside.ts")).withHook(policy.egress, authorization, this.#options.log)),
     });
-    this.#network = new Network(gateway, note);
+    const boundary = new Boundary({ ...backend, record, limit, findSecret: (text) => broker.findIn(text) });
+    this.#boundary = boundary;
+    this.#network = new Network(gateway, note, boundary);
 
     gateway.names.inherit(restoration?.names ?? []);
 
@@ -136,15 +141,26 @@ export class Layers {
     containment.layDecoys({ view, env, scratch, earlier: restoration?.decoys ?? [] });
     const restore = await restoration?.admit(workspace.roots, image?.id);
     containment.requireAlive();
-    const on = { ...this.#network, limit, violation };
+    const on = { ...this.#network, limit: boundary.limit, violation };
     const spec = { ...view, scratch, policy, command, restore, progress, limits: policy.limits, cgroups, on };
     try {
-      this.#machine = await backend.start(spec);
+      const recording = boundary.recording(view, workspace.path, hidden);
+      this.#machine = boundary.attend(await backend.start({ ...spec, recording }));
     } catch (error) {
       throw restoration?.explain(error) ?? error;
     }
     await workspace.watch();
-    return { authorization, gateway, workspace, machine: this.#machine, env, hidden, image: image?.id, refuseSecrets };
+    return {
+      authorization,
+      boundary,
+      gateway,
+      workspace,
+      machine: this.#machine,
+      env,
+      hidden,
+      image: image?.id,
+      refuseSecrets,
+    };
   }
 
   readonly levers: Levers = {
@@ -164,6 +180,7 @@ export class Layers {
     this.#authorization?.approvals.close();
     const finishing = (async () => {
       await machine?.stopped;
+      this.#boundary?.close();
       stopped();
       summary = await this.#workspace?.finish();
     })();

@@ -40,30 +40,41 @@ export class Programs {
         fix: 'For a shell line: ["sh", "-c", LINE]',
       });
     }
-    const { machine, workspace, refuseSecrets } = this.#assembly;
+    const { machine, workspace, boundary, refuseSecrets } = this.#assembly;
     const { terminal, parent = 1 } = options;
     const cwd = resolve(workspace.path, options.cwd ?? ".");
     const env = { ...(terminal && { TERM: "xterm-256color" }), ...this.#assembly.env, PWD: cwd, ...options.env };
-    const start = machine.channel.prepare({ argv, cwd, env, terminal });
+    const start = machine.channel.prepare({ argv, cwd, env, terminal, onId: (id) => boundary.requested(id, seq) });
     refuseSecrets([cwd, ...argv, ...Object.values(options.env ?? {})]);
-    const seq = this.#log.record({ type: "exec", parent, argv: abridge(argv), cwd, terminal: terminal && true });
+    const seq: number = this.#log.record({
+      type: "exec",
+      parent,
+      argv: abridge(argv),
+      cwd,
+      terminal: terminal && true,
+    });
     this.#first ??= seq;
     this.#running.add(seq);
     this.#attribute();
     return start((type, payload) => {
-      if (type === Frame.exit) this.#exited(seq, payload.readUInt32LE(0));
-      receive(type, payload);
+      if (type !== Frame.exit) return receive(type, payload);
+      // Whoever hears that it has ended finds all that it did in the log.
+      Promise.resolve(boundary.flush()).then(() => {
+        this.#exited(seq, payload.readUInt32LE(0));
+        receive(type, payload);
+      });
     });
   }
 
   /** Runs our own helper inside, as the workload. */
   helper(args: string[]): SandboxProcess {
     this.#requireLive();
-    const { machine, workspace } = this.#assembly;
-    return createProcess(machine.channel.prepare({ argv: [GUEST_HELPER, ...args], cwd: workspace.path, env: {} }));
+    const { machine, workspace, boundary } = this.#assembly;
+    const request = { argv: [GUEST_HELPER, ...args], cwd: workspace.path, env: {}, onId: boundary.requested };
+    return createProcess(machine.channel.prepare(request));
   }
 
-  /** A connection does not say which program made it, so it is put down to one only while no other runs. */
+  /** What names no process, such as a limit, is put down to a program only while no other runs. */
   #attribute(): void {
     const [only, other] = this.#running;
     this.#log.parent = only !== undefined && other === undefined ? (this.#call ?? only) : 1;

@@ -109,7 +109,7 @@ export class Supervisor {
       progress: options.onProgress,
       beforeCleanUp: (scratch) => this.#turn.then(() => options.beforeCleanUp?.(scratch)),
       revoked: () => this.end("revoked", `the agent ${agent} was revoked`),
-      limit: (limit) => this.#onLimit(limit),
+      limit: (limit, origin?: object) => this.#onLimit(limit, origin),
       violation: (reason) => this.end("failed", `the guest broke its protocol: ${reason}`),
     });
     this.ended = new Promise<void>((resolve) => {
@@ -241,11 +241,11 @@ export class Supervisor {
     };
   }
 
-  #onLimit(limit: Limit): void {
+  #onLimit(limit: Limit, origin?: object): void {
     if (this.#outcome?.ending === limit) return;
     const format = { memory: formatSize, disk: formatSize, pids: String, timeout: formatDuration }[limit];
     const reason = `it reached its limit of ${format(this.#limits[limit])} (--${limit})`;
-    this.log.note({ type: "limit", decision: "deny", target: limit, reason });
+    this.log.note({ type: "limit", decision: "deny", target: limit, reason, ...origin });
     if (limit === "pids") return;
     // A limit that was passed in the run's last moments is reported only as it stops.
     if (this.#outcome?.ending === "closed" || this.#outcome?.ending === "failed") this.#outcome = undefined;
@@ -277,7 +277,7 @@ export class Supervisor {
   async #cleanUp(warnings: string[]): Promise<Receipt> {
     await Promise.all([this.#starting, this.#containment.done]);
     clearTimeout(this.#timer);
-    const { machine, workspace, programs, hidden = [] } = this.#running ?? {};
+    const { machine, workspace, programs, boundary, hidden = [] } = this.#running ?? {};
     const outcome = () => this.#containment.outcome() ?? this.#outcome ?? { ending: "closed" as const };
     const { changes, problem, problems } = await this.#layers.dismantle(() => {
       machine?.channel.end(exitCodeFor(outcome().ending));
@@ -297,6 +297,8 @@ export class Supervisor {
       limits: machine?.enforcers ?? {},
       alerts: this.#containment.alerts,
       ...{ reached, refused, unreachable, hidden, changes },
+      unrecorded: [...(boundary?.unrecorded ?? [])],
+      witness: this.backend.capabilities.witness,
       warnings: [...warnings, ...(workspace?.notes ?? []), ...problems],
     };
   }

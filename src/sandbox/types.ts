@@ -92,5 +92,9 @@ export interface Receipt {
   hidden: string[];
   /** What has not been applied. */
   changes: Change[];
+  /** What the log does not show: classes of event that the tier cannot see, and anything that it missed. */
+  unrecorded: string[];
+  /** Set where the events of programs, system calls and files are only the word of the guest. */
+  witness?: "guest";
   warnings: string[];
 }
