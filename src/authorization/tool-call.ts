@@ -35,14 +35,15 @@ function copy(input: unknown): Record<string, unknown> {
   }
 }
 
-export function toolQuestion({ tool, input: given = {}, parent, signal }: ToolCall): Question {
+/** `last` is the `seq` of the log's last event. */
+export function toolQuestion({ tool, input: given = {}, parent, signal }: ToolCall, last = Infinity): Question {
   if (typeof tool !== "string" || tool === "" || tool.length > LONGEST_NAME) {
     throw refusal(
       "a tool call names no tool",
       `Give { tool, input }, with a name of up to ${LONGEST_NAME} characters.`,
     );
   }
-  if (parent !== undefined && !(Number.isInteger(parent) && parent > 0)) {
+  if (parent !== undefined && !(Number.isInteger(parent) && parent > 0 && parent <= last)) {
     throw refusal("a tool call's parent is no event", "Give the seq of an event in this run's log.");
   }
   const input = copy(given);

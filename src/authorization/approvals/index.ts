@@ -109,8 +109,8 @@ export class Approvals {
     const { id, digest } = held.approval;
     const reason = [approved ? "it was approved" : "approval was denied", answer.reason ?? []].flat().join(": ");
     const widened = approved ? { uses, for: span && formatDuration(span) } : {};
-    const seq = this.#settle(held, approved, { reason, by, via, ...widened });
-    if (seq === undefined) throw notHeld(id, "the log cannot be written");
+    const seq = this.#settle(held, approved, { reason, by, via, ...widened })?.seq;
+    if (seq === undefined) throw notHeld(id, this.#past.get(id));
     if (!approved) return held.approval;
     this.#grants.add(digest, answer, { id, seq, via });
     for (const twin of this.#held.values()) {
@@ -162,23 +162,23 @@ export class Approvals {
     }
   }
 
-  /** Gives the event's `seq`, unless the hold was over already or the log failed. */
-  #settle(held: Held, allowed: boolean, outcome: Outcome): number | undefined {
+  /** Undefined if the hold was over already. The log can refuse an approval, as for a run that is cut off or frozen. */
+  #settle(held: Held, allowed: boolean, outcome: Outcome): Verdict | undefined {
     const { id } = held.approval;
     if (!this.#held.delete(id)) return undefined;
-    this.#past.set(id, outcome.reason);
-    if (this.#past.size > MOST_REMEMBERED) this.#past.delete(this.#past.keys().next().value as string);
+    let verdict: Verdict;
     try {
       // With a count it is not folded into a flood of refusals, which would lose who decided.
-      const verdict = this.#log(held.approval, allowed, { id, ...outcome, count: allowed ? undefined : 1 });
+      verdict = this.#log(held.approval, allowed, { id, ...outcome, count: allowed ? undefined : 1 });
       held.resolve(verdict);
-      return verdict.seq;
     } catch (error) {
+      verdict = { allowed: false, reason: messageOf(error).split("\n")[0] ?? "", seq: undefined };
       held.reject(error);
-      return undefined;
-    } finally {
-      held.over.abort();
     }
+    this.#past.set(id, verdict.reason);
+    if (this.#past.size > MOST_REMEMBERED) this.#past.delete(this.#past.keys().next().value as string);
+    held.over.abort();
+    return verdict;
   }
 
   #log({ target, seq: parent }: Pick<Approval, "target" | "seq">, allowed: boolean, outcome: Outcome): Verdict {

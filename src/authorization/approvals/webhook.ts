@@ -14,10 +14,12 @@ const PAUSE_MS = { first: 250, waiting: 2000, failing: 15_000 };
 const LONG_POLL_MS = 60_000;
 const FAREWELL_MS = 2000;
 const PENDING = 202;
+/** The receiver only passes the news on, and the answer will come another way. */
+const NO_ANSWER = 204;
 
 /** The id is random and is answered once, so a signed answer is of no use a second time, or for another action. */
 function readAnswer({ key }: Endpoint, reply: WebhookReply, approval: Approval): ApprovalAnswer {
-  if (!isSigned(key, reply)) throw new Error("its answer's signature is wrong, or more than 5 minutes old");
+  if (!isSigned(key, reply)) throw new Error("its answer's signature is missing, wrong, or more than 5 minutes old");
   const { type, data } = JSON.parse(reply.body.toString());
   // One key signs both ways, so the type is what tells an answer from our own request, sent back.
   if (type !== "approval.answered") throw new Error("its answer's type is not approval.answered");
@@ -40,15 +42,14 @@ export function askWebhook(endpoint: Endpoint, record: Recorder): ApprovalCallba
       try {
         const reply = await sendWebhook(endpoint, message, { signal, deadline: LONG_POLL_MS });
         if (reply.status < 200 || reply.status > 299) throw new Error(`it replied with status ${reply.status}`);
+        if (reply.status === NO_ANSWER) return undefined;
+        if (reply.status !== PENDING) return readAnswer(endpoint, reply, approval);
         message = { type: "approval.waiting", id: newMessageId(), data: { id, run, digest } };
-        if (reply.status !== PENDING) {
-          return "webhook-signature" in reply.headers ? readAnswer(endpoint, reply, approval) : undefined;
-        }
         pause = Math.min(pause, PAUSE_MS.waiting);
       } catch (error) {
         if (signal.aborted) return undefined;
         const reason = `the webhook is tried again: ${messageOf(error).slice(0, 200)}`;
-        if (!reported) record({ type: "approval", action: "retry", parent: seq, id, target, reason });
+        if (!reported) record({ type: "approval", action: "webhook", parent: seq, id, target, reason });
         reported = true;
         pause = Math.min(pause, PAUSE_MS.failing);
       }
