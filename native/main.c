@@ -24,6 +24,7 @@ int main(int argc, char **argv) {
   if (!strcmp(role, "connect")) return connect_main(argc - 1, argv + 1);
   if (!strcmp(role, "workspace")) return workspace_main(argc - 1, argv + 1);
   if (!strcmp(role, "signal")) return signal_main(argc - 1, argv + 1);
+  if (!strcmp(role, "busy")) return busy_main(argc - 1, argv + 1);
   if (!strcmp(role, "raw-output")) return raw_output();
   if (!strcmp(role, "as-root")) return as_root_main(argv);
   if (!strcmp(role, "runsc")) return runsc_main(argc - 1, argv + 1);
