@@ -49,7 +49,7 @@ export class Bindings {
   async #add(name: string, credential: Credential): Promise<void> {
     if (credential.ssh) {
       const { SshKeys } = await import("./ssh/index.ts");
-      const ssh = this.#ssh ?? new SshKeys();
+      const ssh = this.#ssh ?? new SshKeys(this.#context.pushes);
       this.#ssh = ssh;
       this.#served.push({ name, credential, serve: (tunnel) => ssh.serve(tunnel) });
       return ssh.add(name, credential);

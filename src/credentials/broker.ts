@@ -9,6 +9,7 @@ import type {
   GuestSetup,
   HttpRequest,
   Outbound,
+  PushPort,
   Refusal,
   Scrubber,
 } from "../policy/ports.ts";
@@ -29,6 +30,7 @@ export interface BrokerOptions {
   onRevoked(): void;
   /** Without it, a credential for a database is refused. */
   databases?: DatabasePort;
+  pushes: PushPort;
 }
 
 /** Holds a run's real credentials outside the sandbox, and attaches them to the requests that they are bound to. */

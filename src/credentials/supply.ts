@@ -1,7 +1,7 @@
 import { CofferdamError, messageOf } from "../errors.ts";
 import type { Recorder } from "../evidence/events.ts";
 import type { DatabasePort } from "../policy/credentials/postgres.ts";
-import type { GuestSetup, HttpRequest, Outbound, Refusal } from "../policy/ports.ts";
+import type { GuestSetup, HttpRequest, Outbound, PushPort, Refusal } from "../policy/ports.ts";
 import { printable } from "../text.ts";
 import type { Secrets } from "./scrubber.ts";
 import type { Tunnel } from "./tunnels.ts";
@@ -22,6 +22,7 @@ export interface RunContext {
   ended(): string | undefined;
   /** Without it, a credential for a database is refused. */
   databases?: DatabasePort;
+  pushes: PushPort;
 }
 
 /** What the broker lends to the source of one credential. */

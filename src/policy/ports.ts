@@ -1,5 +1,5 @@
 /** The types through which layers meet. No layer imports another: `sandbox` hands each one what it needs. */
-import type { Duplex, Transform } from "node:stream";
+import type { Duplex, Readable, Transform } from "node:stream";
 import type { Action, Authorize, Ruling } from "./actions.ts";
 
 /** A canonical host name (lower case, ASCII, no trailing dot) and a port. */
@@ -124,6 +124,16 @@ export interface Admission {
   /** Gives a step for the response's body, which is then never compressed, and may change its length. */
   response?(head: { status: number; headers: HttpRequest["headers"] }): Transform | undefined;
 }
+
+/** Where a `git push` goes. `path` is the repository's, as the client wrote it. */
+export interface PushOrigin extends Destination {
+  path: string;
+  parent?: number;
+  signal?: AbortSignal;
+}
+
+/** Reads a push's commands from a stream, and decides on them. Gives the bytes that it read. */
+export type PushPort = (input: Readable, origin: PushOrigin) => Promise<Buffer | Refusal>;
 
 /** The gateway's view of authorization. */
 export interface AuthorizationPort {

@@ -5,11 +5,12 @@ import { createDecider } from "../authorization/decider.ts";
 import { mayBePush } from "../authorization/git/claims.ts";
 import { type Mask, masking } from "../authorization/masking.ts";
 import type { Recorder } from "../evidence/events.ts";
-import type { AuthorizationPort, GatedRequest } from "../policy/ports.ts";
+import type { AuthorizationPort, GatedRequest, PushPort } from "../policy/ports.ts";
 import type { Policy } from "../policy/types.ts";
 
 export interface Authorization extends AuthorizationPort {
   approvals: Approvals;
+  pushes: PushPort;
   observe: Authorizer["observe"];
 }
 
@@ -31,11 +32,13 @@ export async function createAuthorization(
       ? (await import("../authorization/mcp/remote.ts")).remoteMcpGates({ policy, authorize, observe, record })
       : undefined;
   const git = async (gated: GatedRequest) =>
-    (await import("../authorization/git/gate.ts")).gatePush(gated, authorize, record);
+    (await import("../authorization/git/http.ts")).gatePush(gated, { authorize, record });
   return {
     approvals,
     authorize,
     observe,
+    pushes: async (input, origin) =>
+      (await import("../authorization/git/stream.ts")).gatePushStream(input, origin, { authorize, record }),
     gateFor: (request) => mcp?.(request) ?? (mayBePush(request) ? git : undefined),
     whileAllowed: (...ongoing) => authorizer.whileAllowed(...ongoing),
   };

@@ -93,6 +93,7 @@ export class Layers {
       runDirectory: this.#directory,
       record,
       onRevoked: revoked,
+      pushes: authorization.pushes,
       databases: databasePort({
         ...{ authorize: authorization.authorize, record, watch: containment.watch, pin: policy.egress.pin },
         certificate: (host): { cert: string; key: string } => gateway.certificate(host),

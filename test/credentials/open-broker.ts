@@ -2,6 +2,8 @@ import { join } from "node:path";
 import { beforeEach, onTestFinished, vi } from "vitest";
 import { Broker } from "../../src/credentials/index.ts";
 import { credentialsSchema } from "../../src/policy/credentials/index.ts";
+import { resolvePolicy } from "../../src/policy/load.ts";
+import { createAuthorization } from "../../src/sandbox/authorization.ts";
 import { directoryWith } from "../support/servers/program.ts";
 
 export const SECRET = "made-up-Secret_7f3a9c1e5b2d";
@@ -33,11 +35,15 @@ export async function openBroker(credentials = {}, identity = {}) {
   const onRevoked = vi.fn();
   const run = crypto.randomUUID().slice(0, 8);
   const runDirectory = join(process.env.COFFERDAM_HOME, "runs", run);
+  const record = (event) => events.push(event);
+  const { pushes, approvals } = await createAuthorization(run, resolvePolicy({}), record);
+  onTestFinished(() => approvals.close());
   const broker = await Broker.create({
     policy: credentialsSchema.parse(credentials),
     identity: { run, tenant: "default", agent: "fixer", ...identity },
     runDirectory,
-    record: (event) => events.push(event),
+    record,
+    pushes,
     onRevoked,
   });
   onTestFinished(() => broker.close().catch(() => {}));
@@ -49,7 +55,7 @@ export async function openBroker(credentials = {}, identity = {}) {
     if (outcome.refused) throw new Error(`${outcome.refused}. ${outcome.fix}`);
     return outcome.headers.authorization.slice("Bearer ".length);
   };
-  return { broker, env, events, onRevoked, run, runDirectory, send, token };
+  return { broker, approvals, env, events, onRevoked, run, runDirectory, send, token };
 }
 
 export const withKey = (fields = {}, identity = {}) =>

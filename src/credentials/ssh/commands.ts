@@ -34,15 +34,15 @@ export function judgeSsh(name: string, credential: Credential, { user, command }
   const owner = credential.user ?? "git";
   if (user !== owner) return deny(`logs in as ${owner} only, not as ${printable(user.slice(0, 64))}`, "user");
   if (command === undefined) return { refused: `${name} opens no shell and no subsystem`, fix: "Give ssh a command" };
-  if (commands === "any") return { command, details: {} };
+  const [, service, path] = GIT_COMMAND.exec(command) ?? [];
+  const repository = repositoryOf(path ?? "");
+  if (commands === "any") return { command, details: path ? { service, repository } : {} };
   if (command.startsWith("git-lfs-")) {
     return {
       refused: `${name} does not serve Git LFS, which would bring a real token inside`,
       fix: "Use LFS over HTTPS",
     };
   }
-  const [, service, path] = GIT_COMMAND.exec(command) ?? [];
-  const repository = repositoryOf(path ?? "");
   if (!path || repository.split("/").includes(".."))
     return deny("runs only git's own commands, on plain paths", "ssh.commands");
   if (repositories && !repositories.some((pattern) => pathSurelyMatches(repositoryOf(pattern), repository))) {

@@ -4,7 +4,7 @@
  */
 import ssh2 from "ssh2";
 import type { Credential } from "../../policy/credentials/index.ts";
-import type { GuestSetup, Refusal } from "../../policy/ports.ts";
+import type { GuestSetup, PushPort, Refusal } from "../../policy/ports.ts";
 import { boundTo } from "../judge.ts";
 import { unavailable } from "../supply.ts";
 import type { Tunnel } from "../tunnels.ts";
@@ -18,6 +18,11 @@ import { execute, logIn, type Remote } from "./upstream.ts";
 export class SshKeys {
   readonly #keys: { name: string; credential: Credential; key: SshKey }[] = [];
   readonly #hostKey = ssh2.utils.generateKeyPairSync("ed25519");
+  readonly #pushes: PushPort;
+
+  constructor(pushes: PushPort) {
+    this.#pushes = pushes;
+  }
 
   async add(name: string, credential: Credential): Promise<void> {
     this.#keys.push({ name, credential, key: await openSshKey(credential) });
@@ -52,7 +57,10 @@ export class SshKeys {
         const login = { user: request.user, proof: key.proof, hostKeys: key.hostKeys(destination) };
         const client = await logIn(await tunnel.dial(), login);
         decided(name, undefined, verdict.details);
-        return await execute(client, verdict.command, protocol);
+        const remote = await execute(client, verdict.command, protocol);
+        const { service, repository: path = "" } = verdict.details;
+        if (service !== "receive-pack") return remote;
+        return { ...remote, admit: (input, signal) => this.#pushes(input, { ...destination, path, signal }) };
       } catch (error) {
         refusals.splice(0, Infinity, unavailable(name, error));
         break;

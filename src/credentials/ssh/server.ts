@@ -93,14 +93,33 @@ async function relay(channel: ServerChannel, outcome: Promise<Remote | Refusal>,
     for await (const chunk of source.iterator({ destroyOnReturn: false })) await send(target, chunk);
   };
 
+  const tell = ({ refused, fix }: Refusal) =>
+    send(channel.stderr, Buffer.from(`cofferdam: ${[refused, fix ?? []].flat().join("\n  ")}\n`));
+
   const remote = await outcome;
   if ("refused" in remote) {
-    await send(channel.stderr, Buffer.from(`cofferdam: ${[remote.refused, remote.fix ?? []].flat().join("\n  ")}\n`));
+    await tell(remote);
     channel.exit(255);
   } else {
-    channel.pipe(remote.channel.on("error", () => wire.destroy()));
+    remote.channel.on("error", () => wire.destroy());
+    const gone = new AbortController();
+    for (const end of [wire, channel, remote.channel]) end.once("close", () => gone.abort());
+    let refusal: Refusal | undefined;
+    const feed = async () => {
+      const start = await remote.admit?.(channel, gone.signal);
+      if (start && "refused" in start) {
+        // With no commands the server ends by itself, and the pack goes nowhere.
+        refusal = start;
+        remote.channel.end("0000");
+        return void channel.resume();
+      }
+      if (start) remote.channel.write(start);
+      channel.pipe(remote.channel);
+    };
+    feed().catch(() => wire.destroy());
     await Promise.all([copy(remote.channel, channel), copy(remote.channel.stderr, channel.stderr)]);
-    channel.exit(await remote.exited);
+    if (refusal) await tell(refusal);
+    channel.exit(refusal ? 1 : await remote.exited);
   }
   channel.end();
 }

@@ -1,7 +1,8 @@
 /** The gateway's own SSH connection to the real server. */
-import type { Duplex } from "node:stream";
+import type { Duplex, Readable } from "node:stream";
 import ssh2, { type Client, type ClientChannel, type ServerHostKeyAlgorithm } from "ssh2";
 import { CofferdamError } from "../../errors.ts";
+import type { Refusal } from "../../policy/ports.ts";
 import { printable } from "../../text.ts";
 import type { SshKey } from "./key.ts";
 import type { KnownHost } from "./known-hosts.ts";
@@ -53,6 +54,8 @@ export function logIn(sock: Duplex, { user, proof, hostKeys }: Login): Promise<C
 export interface Remote {
   channel: ClientChannel;
   exited: Promise<number>;
+  /** Reads the start of what the workload sends, and gives it back if the command may have it. */
+  admit?(input: Readable, signal: AbortSignal): Promise<Buffer | Refusal>;
 }
 
 /** `protocol` is git's GIT_PROTOCOL. A server may turn that variable down, and git then speaks the older protocol. */

@@ -99,6 +99,7 @@ export async function keep({ key, number, digest, policy, agent: agentProcess }:
     record({ type: "run.start", version: LOG_VERSION, ...who, hook: "host", policy: policy.source, continues });
     const broker = await Broker.create({
       ...{ policy: {}, identity: { run: id, tenant, agent, task }, runDirectory: runDirectory(id), record },
+      pushes: async () => ({ refused: "nothing passes through a hook" }),
       onRevoked: () => end("revoked", `the agent ${agent} was revoked`),
     });
     // They are read only to keep them out of the log. One that cannot be read is none that this agent was given.

@@ -48,10 +48,31 @@ test("git clones and pushes 10 MB, and each use is logged", async () => {
     git push -q origin HEAD:next; git rev-parse HEAD; git clone -qb next git@host:acme/app.git ../again; cmp large ../again/large`);
   expect([pushed.code, pushed.stderr]).toEqual([undefined, ""]);
   expect(pushed.stdout.trim()).toBe(await sshd.git("-C", "acme/app.git", "rev-parse", "next"));
-  expect(events.map(({ decision, service, repository }) => `${decision} ${service} ${repository}`)).toEqual(
+  const uses = events.filter(({ type }) => type === "credential");
+  expect(uses.map(({ decision, service, repository }) => `${decision} ${service} ${repository}`)).toEqual(
     ["upload", "receive", "upload"].map((service) => `allow ${service}-pack acme/app`),
   );
   await vi.waitFor(() => expect(front.open()).toBe(0));
+});
+
+test("a push to main is held, and reaches the server only if it is approved", async () => {
+  const server = await startSshd();
+  onTestFinished(server.close);
+  const { shell, cwd, approvals } = await through(server.credential(), server);
+  const answers = [false, true];
+  approvals.listen(
+    "callback",
+    ({ actions: [{ repository, ref }] }) => `${repository} ${ref}` === "acme/app refs/heads/main" && answers.shift(),
+  );
+  const subject = () => server.git("-C", "acme/app.git", "log", "-1", "--format=%s", "main");
+  writeFiles(cwd, { large: randomBytes(5_000_000) });
+  const refused = await shell(
+    `git clone -q git@host:acme/./app.git; cd app; cp ../large .; git add .; ${COMMIT}; git push`,
+  );
+  expect(refused.stderr).toContain("cofferdam: the push is refused: approval was denied");
+  expect(await subject()).not.toBe("Next");
+  expect((await shell("git -C app push; git -C app push")).code).toBeUndefined();
+  expect(await subject()).toBe("Next");
 });
 
 test("git's newer protocol is spoken where the server takes the variable, and the older where not", async () => {
