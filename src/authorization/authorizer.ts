@@ -49,7 +49,7 @@ export class Authorizer {
 
   #decide({ actions, prior }: Question): Ruling {
     return actions
-      .map((action) => this.#decider.decide(action, prior))
+      .map((action) => this.#decider.decide(action, prior, actions))
       .reduce((worst, ruling) => (STRICTNESS[ruling.effect] > STRICTNESS[worst.effect] ? ruling : worst));
   }
 

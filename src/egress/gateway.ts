@@ -33,6 +33,8 @@ export class Gateway {
   readonly hostPaths: string[];
   /** The made-up addresses, which a restored sandbox remembers. */
   readonly names: NameTable;
+  /** Where the user's settings put each registry. */
+  readonly registries: Access["registries"];
   readonly #context: Context;
   readonly #resolver: Resolver;
   readonly #clients = new Sockets();
@@ -69,6 +71,7 @@ export class Gateway {
       env: Object.assign({}, ...setups.map(({ env }) => env)),
       files: Object.assign({}, ...setups.map(({ files }) => files)),
     };
+    this.registries = access.registries;
     this.hostPaths = access.registries.flatMap((registry) => registry.hostPaths);
     for (const { host, port, secrets } of access.registries.flatMap((registry) => registry.endpoints)) {
       for (const secret of secrets) credentials.protect({ host, port }, secret);

@@ -2,9 +2,9 @@
 import { totalmem } from "node:os";
 import { CofferdamError } from "../errors.ts";
 import { approvalsSchema, webhookDenials } from "./approvals.ts";
-import { authorizationSchema } from "./authorization/index.ts";
+import { withPresetHosts } from "./authorization/index.ts";
 import { absoluteCredentials, credentialsSchema } from "./credentials/index.ts";
-import { domainsSchema } from "./domains.ts";
+import { domainsSchema, joinedDomains } from "./domains.ts";
 import { type EgressRule, egressSchema, formatRule } from "./egress/index.ts";
 import { expandPath, type Layer, revealedBelow } from "./layer.ts";
 import { logSchema } from "./log.ts";
@@ -108,7 +108,7 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
     ),
     egress: { ...egress, deny, upstreamCa: first.settings.egress?.upstreamCa ?? [] },
     credentials: { ...presetCredentials, ...first.settings.credentials },
-    authorization: first.settings.authorization ?? authorizationSchema.parse(undefined),
+    authorization: withPresetHosts(first.settings.authorization, preset?.allow),
     domains: first.settings.domains ?? domainsSchema.parse(undefined),
     approvals,
     mcp: first.settings.mcp ?? mcpSchema.parse(undefined),
@@ -122,7 +122,7 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
       timeout: last((settings) => settings.limits?.timeout),
     },
   };
-  const problems = [...outsideProfile(policy), ...exposedSecrets(policy)];
+  const problems = [...outsideProfile(policy), ...exposedSecrets(policy), ...joinedDomains(policy)];
   if (policy.root && !policy.image) {
     const message = "only an image can have a root, since the host's own system is read-only inside";
     problems.push({ path: ["root"], message, fix: "Name one with image: or --image." });

@@ -43,8 +43,9 @@ function fingerprint({ path, text, layer: { settings } }: PolicyFile): string {
   const places = [workspace?.path ?? [], mounts.map((mount) => mount.path)].flat();
   const secrets = credentialFiles(credentials);
   const files = hostFilesOf(settings);
+  const rules = settings.authorization?.cedar ?? [];
   const contents = files
-    .filter((file) => isWithin(file, dirname(path)) && !secrets.includes(file))
+    .filter((file) => rules.includes(file) || (isWithin(file, dirname(path)) && !secrets.includes(file)))
     .map((file) => existsSync(file) && statSync(file).isFile() && sha256(readFileSync(file)));
   return sha256(JSON.stringify([text, [...places, ...files].map(destination), contents]));
 }

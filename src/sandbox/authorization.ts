@@ -1,7 +1,7 @@
 /** Puts one run's decision point, approvals and protocol gates together. */
 import { Approvals } from "../authorization/approvals/index.ts";
 import { Authorizer } from "../authorization/authorizer.ts";
-import { createDecider } from "../authorization/decider.ts";
+import { createDecider, type Mark } from "../authorization/decider.ts";
 import { mayBePush } from "../authorization/git/claims.ts";
 import { type Mask, masking } from "../authorization/masking.ts";
 import type { Recorder } from "../evidence/events.ts";
@@ -12,6 +12,7 @@ export interface Authorization extends AuthorizationPort {
   approvals: Approvals;
   pushes: PushPort;
   observe: Authorizer["observe"];
+  marks(): readonly Mark[];
 }
 
 export async function createAuthorization(
@@ -19,13 +20,11 @@ export async function createAuthorization(
   policy: Policy,
   record: Recorder,
   mask: Mask = String,
+  inherited?: readonly Mark[],
 ): Promise<Authorization> {
   const approvals = new Approvals({ run, policy, record, mask });
-  const authorizer = new Authorizer(
-    await createDecider(policy, run),
-    (hold) => approvals.hold(hold),
-    masking(record, mask),
-  );
+  const decider = await createDecider(policy, run, inherited);
+  const authorizer = new Authorizer(decider, (hold) => approvals.hold(hold), masking(record, mask));
   const { authorize, observe } = authorizer;
   const mcp =
     Object.keys(policy.mcp).length > 0
@@ -39,6 +38,7 @@ export async function createAuthorization(
     observe,
     pushes: async (input, origin) =>
       (await import("../authorization/git/stream.ts")).gatePushStream(input, origin, { authorize, record }),
+    marks: () => decider.marks,
     gateFor: (request) => mcp?.(request) ?? (mayBePush(request) ? git : undefined),
     whileAllowed: (...ongoing) => authorizer.whileAllowed(...ongoing),
   };

@@ -6,6 +6,7 @@ import { CofferdamError } from "../errors.ts";
 import type { EventInput, Recorder } from "../evidence/events.ts";
 import type { EventLog } from "../evidence/log.ts";
 import { type Backend, type Machine, type MachineEvents, requireFitStorage } from "../isolation/index.ts";
+import { requireApart } from "../policy/domains.ts";
 import { hostFilesOf } from "../policy/host-files.ts";
 import type { Policy } from "../policy/types.ts";
 import { removeCgroups, type SandboxCgroups } from "../state/limits/cgroups.ts";
@@ -28,6 +29,8 @@ export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation">
   command?: string[];
   /** The workspace state of the run that this one continues. */
   from?: string;
+  /** That run itself. */
+  continues?: string;
   restoration?: Restoration;
   containment: Containment;
   record: Recorder;
@@ -85,7 +88,10 @@ export class Layers {
     const { progress = () => {}, restoration, containment } = this.#options;
     const { tenant, agent, task } = policy;
     await requireFitStorage(this.#directory);
-    const authorization = await createAuthorization(id, policy, record, (text) => this.#broker?.mask(text) ?? text);
+    const { continues } = this.#options;
+    const marks = continues === undefined ? restoration?.marks : (await import("./marks.ts")).marksOf(continues);
+    const mask = (text: string) => this.#broker?.mask(text) ?? text;
+    const authorization = await createAuthorization(id, policy, record, mask, marks);
     this.#authorization = authorization;
     const broker = await Broker.create({
       policy: policy.credentials,
@@ -120,6 +126,7 @@ export class Layers {
     const boundary = new Boundary({ ...backend, record, limit, findSecret: (text) => broker.findIn(text) });
     this.#boundary = boundary;
     this.#network = new Network(gateway, note, boundary);
+    requireApart(policy, { registries: gateway.registries });
 
     gateway.names.inherit(restoration?.names ?? []);
 

@@ -36,6 +36,10 @@ export class Restoration {
     return this.memory ? this.#stored.names : [];
   }
 
+  get marks(): Stored["marks"] {
+    return this.#stored.marks;
+  }
+
   get decoys(): Stored["decoys"] {
     return this.#stored.decoys;
   }

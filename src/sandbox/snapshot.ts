@@ -104,6 +104,7 @@ export async function takeSnapshot(subject: Subject, options: SnapshotOptions): 
       machine: memory ? await machineOf(policy, workspace.roots) : {},
       names: memory ? gateway.names.list() : [],
       decoys: subject.decoys,
+      marks: subject.authorization.marks(),
     };
     const { snapshot, directory } = await commit(draft, manifest, !options.transient);
     if (image) await holdImage(image, directory);

@@ -9,7 +9,8 @@ import { Tally } from "../evidence/tally.ts";
 import { type Backend, backendFor, type Limit } from "../isolation/index.ts";
 import type { Verdict } from "../policy/actions.ts";
 import { checkLiveRule } from "../policy/combine.ts";
-import { formatRule, parseRule } from "../policy/egress/index.ts";
+import { requireApart } from "../policy/domains.ts";
+import { type EgressRule, formatRule, parseRule } from "../policy/egress/index.ts";
 import { grantedBy } from "../policy/granted.ts";
 import type { Policy } from "../policy/types.ts";
 import { formatDuration, formatSize } from "../policy/units.ts";
@@ -26,6 +27,7 @@ import type { Restoration } from "./restore.ts";
 import {
   type Claim,
   createRun,
+  findRun,
   type LiveRecord,
   markLast,
   newRunId,
@@ -57,6 +59,7 @@ export class Supervisor {
   readonly #claim: Claim;
   readonly #record: LiveRecord;
   readonly #layers: Layers;
+  readonly #added: EgressRule[] = [];
   readonly #containment: Containment;
   #running: (Assembly & { programs: Programs }) | undefined;
   #outcome: { ending: Ending; detail?: string } | undefined;
@@ -100,6 +103,7 @@ export class Supervisor {
         cgroups,
         command: options.command,
         from,
+        continues: options.continue === undefined ? undefined : findRun(options.continue).id,
         restoration,
       },
       containment: this.#containment,
@@ -252,12 +256,16 @@ export class Supervisor {
     this.end(limit, reason);
   }
 
-  async allow(text: string): Promise<void> {
-    const { gateway } = this.#live();
-    const rule = parseRule(text);
-    checkLiveRule(this.#policy, rule);
-    await gateway.allow(text);
-    this.log.record({ type: "policy", action: "allow", target: formatRule(rule), parent: 1 });
+  /** In turn, since two rules that each pass could join two domains together. */
+  allow(text: string): Promise<void> {
+    return this.#inTurn(async ({ gateway }) => {
+      const rule = parseRule(text);
+      checkLiveRule(this.#policy, rule);
+      requireApart(this.#policy, { rules: [...this.#added, rule], registries: gateway.registries });
+      await gateway.allow(text);
+      this.#added.push(rule);
+      this.log.record({ type: "policy", action: "allow", target: formatRule(rule), parent: 1 });
+    });
   }
 
   async authorize(call: ToolCall): Promise<Verdict> {

@@ -39,6 +39,8 @@ export interface Manifest {
   names: [string, string][];
   /** The made-up credentials that its files and processes may hold. */
   decoys?: { path: string; secrets: string[] }[];
+  /** What its run had read: `untrusted`, `sensitive`. */
+  marks?: readonly ("untrusted" | "sensitive")[];
   /** By part. */
   checksums: Record<string, string>;
 }
