@@ -1,50 +1,138 @@
-import type { RunEvent } from "../evidence/events.ts";
+import { setTimeout as sleep } from "node:timers/promises";
+import { CofferdamError } from "../errors.ts";
+import { whatIsNew } from "../evidence/against.ts";
+import { EVENT_TYPES, type RunEvent } from "../evidence/events.ts";
 import { logPath } from "../evidence/head.ts";
-import { readEvents } from "../evidence/read.ts";
-import { type Verification, verifyLog } from "../evidence/verify.ts";
+import { LogCursor, type OnDamage, readEvents } from "../evidence/read.ts";
+import { formatInOrder, type Node, Tree } from "../evidence/tree.ts";
+import { verifyLog } from "../evidence/verify.ts";
 import { findRun } from "../sandbox/runs.ts";
-import { printable } from "../text.ts";
+import { printable, shellWord } from "../text.ts";
 import { complain, printLines, toJson } from "./output.ts";
 
-function describe(event: RunEvent): string {
-  const { seq, time, run: _run, parent: _parent, hash: _hash, type, decision, target, reason, ...fields } = event;
-  const details = Object.entries(fields)
-    .filter(([, value]) => !(Array.isArray(value) && value.length === 0))
-    .map(
-      ([name, value]) => `${name}=${typeof value === "string" && /^\S+$/.test(value) ? value : JSON.stringify(value)}`,
-    );
-  const words = [decision, target, reason && `(${reason})`, ...details].filter(Boolean);
-  return printable(`${`${seq}`.padStart(4)} ${time} ${type.padEnd(10)} ${words.join(" ")}`);
+const POLL_MS = 100;
+const MOST_DAMAGE_LISTED = 5;
+
+interface Flags {
+  type?: string[];
+  decision?: string[];
+  target?: string[];
+  all?: boolean;
+  follow?: boolean;
+  against?: string[];
+  explain?: string;
+  suggest?: boolean;
+  json?: boolean;
 }
 
-function* formatted(events: Iterable<RunEvent>, format: (event: RunEvent) => string): Generator<string> {
-  for (const event of events) yield format(event);
+type Filter = (event: RunEvent) => boolean;
+
+/** A misspelt value would match nothing, and so pass for a clean run. */
+function oneOf(flag: string, given: string[] | undefined, known: readonly string[]): (value?: string) => boolean {
+  const values = given?.flatMap((list) => list.split(",")).map((value) => value.trim().toLowerCase());
+  const unknown = values?.find((value) => !known.includes(value));
+  if (unknown === undefined) return (value = "") => values?.includes(value) ?? true;
+  throw new CofferdamError("log", `${shellWord(unknown)} is no ${flag}`, { fix: `Choose from: ${known.join(", ")}` });
 }
 
-export async function log(reference: string, { json, suggest }: { json?: boolean; suggest?: boolean }): Promise<void> {
-  const { id } = findRun(reference);
-  const events = readEvents(logPath(id));
-  if (!suggest) return printLines(formatted(events, json ? toJson : describe));
+function filterOf(flags: Flags): Filter {
+  const isType = oneOf("type", flags.type, EVENT_TYPES);
+  const isDecision = oneOf("decision", flags.decision, ["allow", "deny", "ask"]);
+  const wanted = flags.target?.map((text) => text.toLowerCase().split("*"));
+  const isTarget = ({ target = "", path = "", argv }: RunEvent) => {
+    const subject = `${target}${path} ${Array.isArray(argv) ? argv.join(" ") : ""}`.toLowerCase();
+    return wanted?.some((pieces) => pieces.every((piece) => subject.includes(piece)));
+  };
+  return (event) => isType(event.type) && isDecision(event.decision) && (!wanted || isTarget(event) === true);
+}
+
+function reportDamage(live: boolean): OnDamage {
+  let count = 0;
+  return (line, kind) => {
+    if (kind === "torn" && !live) complain(`line ${line}, the last, is torn and is left out`);
+    if (kind === "torn" || ++count > MOST_DAMAGE_LISTED + 1) return;
+    complain(count > MOST_DAMAGE_LISTED ? "more lines are damaged" : `line ${line} is damaged and is left out`);
+  };
+}
+
+function* jsonLines(events: Iterable<RunEvent>, keep: Filter): Generator<string> {
+  for (const event of events) if (keep(event)) yield toJson(event);
+}
+
+function draw(events: Iterable<RunEvent>, keep: Filter, all?: boolean): Promise<void> {
+  const tree = new Tree();
+  for (const event of events) tree.add(event, keep(event));
+  return printLines(tree.draw({ all }));
+}
+
+async function follow(id: string, keep: Filter, json?: boolean): Promise<void> {
+  const cursor = new LogCursor(logPath(id), reportDamage(true));
+  const tree = new Tree();
+  let above: Node | undefined;
+  function* inOrder(): Generator<string> {
+    for (const event of cursor.read()) {
+      for (const node of tree.add(event, keep(event))) {
+        yield formatInOrder(node, above);
+        above = node;
+      }
+    }
+  }
+  let isRead = true;
+  process.stdout.once("error", () => {
+    isRead = false;
+  });
+  for (;;) {
+    // Asked first, so that what is written as the run ends is still read.
+    const { live } = findRun(id);
+    await printLines(json ? jsonLines(cursor.read(), keep) : inOrder());
+    if (!live || !isRead) return;
+    await sleep(POLL_MS);
+  }
+}
+
+async function against(id: string, references: string[], keep: Filter, { json }: Flags): Promise<number> {
+  const baselines = references.map((reference) => findRun(reference).id);
+  for (const run of [id, ...baselines]) {
+    const { intact, problem } = verifyLog(run);
+    const fix = `No comparison with it can be trusted. Read it with: cofferdam log ${run}`;
+    if (!intact) throw new CofferdamError("log", `the log of run ${run} is not intact: ${problem}`, { fix });
+  }
+  const read = (run: string) => readEvents(logPath(run));
+  const news = whatIsNew(read(id), baselines.map(read));
+  let count = 0;
+  function* marked(): Generator<RunEvent> {
+    for (const event of read(id)) {
+      const times = keep(event) ? news.get(event.seq) : undefined;
+      if (times) count++;
+      yield times ? { ...event, new: times } : event;
+    }
+  }
+  const isNew: Filter = (event) => event.new !== undefined;
+  await (json ? printLines(jsonLines(marked(), isNew)) : draw(marked(), isNew, true));
+  const what = count === 0 ? "nothing" : count === 1 ? "1 thing" : `${count} things`;
+  complain(`run ${id} did ${what} that ${baselines.join(" and ")} did not`);
+  return count > 0 ? 1 : 0;
+}
+
+async function suggest(id: string, events: Iterable<RunEvent>, json?: boolean): Promise<void> {
   const suggestion = (await import("../policy/egress/suggest.ts")).suggestPolicy(events);
   if (!suggestion) complain(`run ${id} was refused nothing that a rule could allow`);
   if (json) await printLines([toJson((await import("yaml")).parse(suggestion) ?? {})]);
   else if (suggestion) await printLines(suggestion.trimEnd().split("\n").map(printable));
 }
 
-function verdict({ intact, status, events, problem }: Verification, live: boolean): string {
-  if (!intact) return `NOT intact: ${problem}`;
-  if (status === "ended") return `intact: ${events} events, signed to the run's end`;
-  return live
-    ? `intact so far: ${events} events, and the run is live`
-    : `intact: ${events} events. It has no end because the run crashed; it was not cut`;
-}
-
-export async function verify(reference: string, { json }: { json?: boolean }): Promise<number> {
+export async function log(reference: string, flags: Flags): Promise<number> {
   const { id, live } = findRun(reference);
-  const result = verifyLog(id);
-  const status = result.status === "open" && !live ? "crashed" : result.status;
-  await printLines([
-    json ? toJson({ id, ...result, status }) : `The log of run ${id} is ${printable(verdict(result, live))}.`,
-  ]);
-  return result.intact ? 0 : 1;
+  const { json, explain } = flags;
+  const keep = filterOf(flags);
+  if (flags.against) return against(id, flags.against, keep, flags);
+  const events = readEvents(logPath(id), reportDamage(live));
+  if (flags.follow) await follow(id, keep, json);
+  else if (flags.suggest) await suggest(id, events, json);
+  else if (explain !== undefined) await (await import("./log-explain.ts")).explain(id, events, { ...flags, explain });
+  else await (json ? printLines(jsonLines(events, keep)) : draw(events, keep, flags.all));
+  // Last, where a person sees it.
+  const { intact, problem } = verifyLog(id);
+  if (!intact) complain(`the log of run ${id} is NOT intact: ${problem}`);
+  return 0;
 }

@@ -47,7 +47,8 @@ export function describeEvent(event: RunEvent): string {
   const { type, decision, reason, count, trigger } = event;
   const { source, text, withheld } = (trigger ?? {}) as Record<string, unknown>;
   const cause = [source, text ?? withheld].filter(Boolean).map(word).join(": ");
-  const rest = Object.entries(event).filter(([name, value]) => !APART.has(name) && !isEmpty(value));
+  const repeats = (name: string) => name === "program" && Array.isArray(event.argv) && event.argv[0] === event.program;
+  const rest = Object.entries(event).filter(([name, value]) => !APART.has(name) && !isEmpty(value) && !repeats(name));
   const words = [
     ...[type, decision, ...subject(event), count && `×${count}`, reason && `(${reason})`, cause && `← ${cause}`],
     ...rest.map(([name, value]) => `${name}=${word(value)}`),

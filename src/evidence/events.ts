@@ -1,23 +1,26 @@
-export type EventType =
-  | "run.start"
-  | "task"
-  | "exec"
-  | "exit"
-  | "dns"
-  | "egress"
-  | "syscall"
-  | "file"
-  | "credential"
-  | "limit"
-  | "policy"
-  | "pause"
-  | "resume"
-  | "snapshot"
-  | "tool"
-  | "approval"
-  | "tripwire"
-  | "kill"
-  | "run.end";
+export const EVENT_TYPES = [
+  "run.start",
+  "task",
+  "exec",
+  "exit",
+  "dns",
+  "egress",
+  "syscall",
+  "file",
+  "credential",
+  "limit",
+  "policy",
+  "pause",
+  "resume",
+  "snapshot",
+  "tool",
+  "approval",
+  "tripwire",
+  "kill",
+  "run.end",
+] as const;
+
+export type EventType = (typeof EVENT_TYPES)[number];
 
 /** What a layer reports. Further fields are free-form JSON, and never hold a secret, a query string or a body. */
 export interface EventInput {

@@ -29,6 +29,8 @@ export interface Listener {
 export class EventLog {
   /** The cause of events that name none. */
   parent = 1;
+  /** The cause of steps that name none: `run.start`, or the task under it that holds the sandbox's trigger. */
+  root = 1;
   readonly path: string;
   readonly #head: Head;
   readonly #key: KeyObject;

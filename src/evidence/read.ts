@@ -34,23 +34,26 @@ export function* readLines(path: string, offset = 0): Generator<Buffer, Buffer> 
   }
 }
 
-/** From the last line, whole or not, to the first. */
+/** Each whole line, from the last to the first. */
 export function* readLinesBackward(path: string): Generator<Buffer> {
   const file = open(path);
   try {
     const parts: Buffer[] = [];
+    let isWhole = false;
     for (let position = fstatSync(file).size; position > 0; ) {
       let rest = Buffer.alloc(Math.min(BLOCK, position));
       position -= rest.length;
       readSync(file, rest, 0, rest.length, position);
       for (let end = rest.lastIndexOf(NEWLINE); end >= 0; end = rest.lastIndexOf(NEWLINE)) {
         const start = rest.subarray(end + 1);
-        yield parts.length > 0 ? Buffer.concat([start, ...parts.splice(0).reverse()]) : start;
+        const line = parts.length > 0 ? Buffer.concat([start, ...parts.splice(0).reverse()]) : start;
+        if (isWhole) yield line;
+        isWhole = true;
         rest = rest.subarray(0, end);
       }
       parts.push(rest);
     }
-    yield Buffer.concat(parts.reverse());
+    if (isWhole) yield Buffer.concat(parts.reverse());
   } finally {
     closeSync(file);
   }
@@ -81,7 +84,8 @@ export function* readEvents(path: string, onDamage?: OnDamage): Generator<RunEve
   try {
     for (let number = 1; ; number++) {
       const { value: line, done } = lines.next();
-      const event = parseEvent(line);
+      // What follows the last line break is no part of the chain, however much it looks like an event.
+      const event = done ? undefined : parseEvent(line);
       if (event) yield event;
       else if (line.toString().trim()) {
         if (onDamage) onDamage(number, done ? "torn" : "damaged");
@@ -110,6 +114,11 @@ export class LogCursor {
   constructor(path: string, onDamage?: OnDamage) {
     this.#path = path;
     this.#onDamage = onDamage;
+  }
+
+  /** How many bytes have been read. */
+  get offset(): number {
+    return this.#offset;
   }
 
   /** The events written since the last call. A caller may stop early, and gets the rest next time. */

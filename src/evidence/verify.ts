@@ -5,6 +5,7 @@ import { readLines } from "./read.ts";
 
 /** `,"hash":"…"}` */
 const HASH_FIELD = 75;
+const CLOSING = Buffer.from("}");
 
 /** Whether a run's log is as it was written. */
 export interface Verification {
@@ -16,9 +17,10 @@ export interface Verification {
   problem?: string;
 }
 
-function check(head: Head): Verification & { hash?: string } {
+function check(head: Head, anchor?: string): Verification & { hash?: string } {
   let events = 0;
   let hash = "";
+  let isAnchored = anchor === undefined;
   const broken = (status: Verification["status"], problem: string) => ({ intact: false, status, events, problem });
   if (!existsSync(logPath(head.run))) return broken("cut", "the log is missing");
   const lines = readLines(logPath(head.run));
@@ -26,7 +28,8 @@ function check(head: Head): Verification & { hash?: string } {
     let next = lines.next();
     for (; !next.done; next = lines.next()) {
       const line = next.value;
-      hash = chain(hash, Buffer.concat([line.subarray(0, -HASH_FIELD), Buffer.from("}")]));
+      hash = chain(hash, Buffer.concat([line.subarray(0, -HASH_FIELD), CLOSING]));
+      isAnchored ||= hash === anchor;
       if (line.subarray(-HASH_FIELD).toString() !== `,"hash":"${hash}"}`) {
         return broken("changed", `line ${events + 1} was changed, added or moved, or lines before it were removed`);
       }
@@ -35,20 +38,22 @@ function check(head: Head): Verification & { hash?: string } {
     if (events < head.seq) return broken("cut", `the log ends after ${events} of ${head.seq} events`);
     const hasMore = events > head.seq || (next.value.length > 0 && head.state === "ended");
     if (hasMore && head.state !== "open") return broken("changed", `lines were added after event ${head.seq}`);
+    if (!isAnchored) return broken("changed", "it is signed, but no event has the anchor's hash, so it was replaced");
     return { intact: true, status: head.state, events, hash };
   } finally {
     lines.return(Buffer.alloc(0));
   }
 }
 
-export function verifyLog(run: string): Verification {
+/** `anchor` is an event's hash from a copy kept elsewhere. Even the holder of the key cannot rewrite up to that. */
+export function verifyLog(run: string, anchor?: string): Verification {
   let head: Head;
   try {
     head = readHead(run);
   } catch (error) {
     return { intact: false, status: "unsigned", events: 0, problem: `its head cannot be trusted: ${messageOf(error)}` };
   }
-  const { hash: _, ...verification } = check(head);
+  const { hash: _, ...verification } = check(head, anchor);
   return verification;
 }
 

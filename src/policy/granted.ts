@@ -1,6 +1,6 @@
 /** What a policy grants, as plain JSON with no secret in it. `run.start` records it, so a run's radius can be told later. */
 import type { ShortRule } from "./authorization/index.ts";
-import type { Credential } from "./credentials/index.ts";
+import { type Credential, postgresOf } from "./credentials/index.ts";
 import type { EgressRule, HostRule, TcpRule } from "./egress/index.ts";
 import type { Policy } from "./types.ts";
 
@@ -12,8 +12,8 @@ export interface GrantedCredential {
   hosts: (HostRule | TcpRule)[];
   /** What narrows it at its hosts, such as a role or repositories. */
   scope: string[];
-  /** `read` where it is known to change nothing, and `shell` where it runs any command. */
-  power: "read" | "write" | "shell";
+  /** `read` where it is known to change nothing, `gated` where each statement is judged, and `shell` where it runs any command. */
+  power: "read" | "gated" | "write" | "shell";
 }
 
 export interface Granted extends Pick<Policy, "profile" | "isolation" | "tenant" | "agent" | "workspace" | "mounts"> {
@@ -42,7 +42,13 @@ export interface Granted extends Pick<Policy, "profile" | "isolation" | "tenant"
 const SECRET_NAME = /(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|DSN)(?:_|$)|PGPASSWORD/i;
 const HOUR = 3_600_000;
 
-function narrowing({ mint, ssh, user }: Credential): Pick<GrantedCredential, "scope" | "power"> {
+function narrowing(credential: Credential): Pick<GrantedCredential, "scope" | "power"> {
+  const { mint, ssh, user } = credential;
+  const postgres = postgresOf(credential);
+  if (postgres) {
+    const role = mint?.type === "vault" ? mint.path : (user ?? "its role");
+    return { scope: [`SQL as ${role}, in ${postgres.database ?? "any database"}`], power: "gated" };
+  }
   if (ssh) {
     const power = ssh.commands === "any" ? "shell" : ssh.push === false ? "read" : "write";
     const verb = { shell: "any command", read: "git fetch", write: "git fetch and push" }[power];

@@ -17,7 +17,7 @@ const LIFETIMES: Record<GrantedCredential["kind"], string> = {
   oauth: "as its issuer chose, revoked at the run's end if that offers it",
   aws: "15 minutes, and not revocable",
 };
-const POWER = { read: 0.5, write: 1, shell: 2 };
+const POWER = { read: 0.5, gated: 0.7, write: 1, shell: 2 };
 
 export const isLongLived = ({ kind }: GrantedCredential) => kind === "static" || kind === "ssh" || kind === "login";
 
@@ -38,7 +38,7 @@ export function credentialsInUse(granted: Granted, hosts: OpenHosts, detail: str
     if (usable.length === 0) return [];
     const asks = usable.every(({ asks }) => asks === "all")
       ? "all"
-      : usable.some(({ asks }) => asks)
+      : credential.power === "gated" || usable.some(({ asks }) => asks)
         ? "some"
         : undefined;
     const factor = POWER[credential.power] * (isLongLived(credential) ? 1 : 0.5);
@@ -46,7 +46,10 @@ export function credentialsInUse(granted: Granted, hosts: OpenHosts, detail: str
       ...{ kind: "credentials", name: credential.name, detail, asks },
       scope: [usable.map(({ rule }) => formatRule(rule)).join(", "), ...credential.scope].join("; "),
       lifetime: `the placeholder dies with the run; the real one lasts ${LIFETIMES[credential.kind]}`,
-      points: points * factor * sum(shareHosts(usable)),
+      points:
+        points *
+        factor *
+        sum(shareHosts(usable.map(({ rule: { host, port }, open }) => ({ rule: { host, port }, open })))),
     };
   });
 }
