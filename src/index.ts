@@ -1,3 +1,4 @@
+export { type Radius, radiusOfPolicy, radiusOfRun } from "./assessment/radius/index.ts";
 export type {
   Approval,
   ApprovalAnswer,
@@ -7,6 +8,7 @@ export type {
 } from "./authorization/approvals/types.ts";
 export type { ToolCall } from "./authorization/tool-call.ts";
 export { CofferdamError, type ErrorCode } from "./errors.ts";
+export type { Cause, Origin, Step } from "./evidence/cause.ts";
 export type { EventType, RunEvent } from "./evidence/events.ts";
 export type { Refused } from "./evidence/tally.ts";
 export type { Alert } from "./evidence/tripwires/index.ts";

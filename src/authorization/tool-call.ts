@@ -1,15 +1,14 @@
 import { CofferdamError, messageOf } from "../errors.ts";
+import type { Cause } from "../evidence/cause.ts";
 import type { Question } from "../policy/actions.ts";
 
 const LONGEST_NAME = 256;
 
 /** A tool that the host application is about to call. */
-export interface ToolCall {
+export interface ToolCall extends Cause {
   tool: string;
   /** Its arguments, as JSON can hold them. They are copied at once: call the tool with these, unchanged. */
   input?: Record<string, unknown>;
-  /** The `seq` of the event that led to it. */
-  parent?: number;
   /** Withdraws the call if it is held, which denies it. */
   signal?: AbortSignal;
 }

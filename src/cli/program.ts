@@ -5,7 +5,7 @@ import { addApprovals } from "./grammar/approvals.ts";
 import { addAudit } from "./grammar/audit.ts";
 import { addContainment } from "./grammar/containment.ts";
 import { addImage } from "./grammar/image.ts";
-import { addLog } from "./grammar/log.ts";
+import { addLog, TRACE_FLAG, TRIGGER_FLAG } from "./grammar/log.ts";
 import { addMcp } from "./grammar/mcp.ts";
 import { addPolicy } from "./grammar/policy.ts";
 import { withPolicyFlags } from "./grammar/policy-flags.ts";
@@ -27,6 +27,8 @@ function addRun(root: Command): void {
     .passThroughOptions();
   withPolicyFlags(run)
     .option("--continue <run>", "take over an ended run's unapplied work")
+    .option(...TRIGGER_FLAG)
+    .option(...TRACE_FLAG)
     .option("--apply", "apply the changes if the command succeeds")
     .option("--json", "print the receipt as JSON, on stderr")
     // Creating a sandbox reclaims by itself.
@@ -63,7 +65,10 @@ function addLive(root: Command): void {
   root
     .command("exec")
     .description("run another command in a live run")
-    .usage("RUN -- COMMAND [ARG...]")
+    .usage("[options] RUN -- COMMAND [ARG...]")
+    .option("--parent <seq>", "the event that led to this")
+    .option(...TRIGGER_FLAG)
+    .option(...TRACE_FLAG)
     .argument("<run>", RUN)
     .argument("<command...>")
     .passThroughOptions()

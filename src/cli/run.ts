@@ -10,12 +10,13 @@ import { Workspace } from "../state/workspace/index.ts";
 import { onTripwire } from "./alert.ts";
 import { asGiven } from "./arguments.ts";
 import { attach, onTerminal, terminalOptions } from "./attach.ts";
+import { type CauseFlags, causeFromFlags } from "./cause.ts";
 import { complain, toJson } from "./output.ts";
 import { formatReceipt } from "./receipt.ts";
 
 const ENDING = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 
-export interface Reporting {
+export interface Reporting extends CauseFlags {
   apply?: boolean;
   json?: boolean;
 }
@@ -73,6 +74,7 @@ export async function supervise(
     onProgress: complain,
     onApproval: notice,
     onTripwire,
+    ...causeFromFlags(flags),
   });
   // A paused program cannot act on a signal, and only `resume` may let it run.
   for (const signal of ENDING) process.on(signal, () => box.paused && box.close());

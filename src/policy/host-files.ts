@@ -2,7 +2,7 @@ import { isAbsolute, resolve } from "node:path";
 import { mapApprovalsPaths } from "./approvals.ts";
 import { mapAuthorizationPaths } from "./authorization/index.ts";
 import { absoluteCredentials } from "./credentials/index.ts";
-import { mapLogPaths } from "./log.ts";
+import { logSecrets, mapLogPaths } from "./log.ts";
 import type { Policy } from "./types.ts";
 
 interface Naming extends Partial<Pick<Policy, "credentials" | "authorization" | "approvals" | "log">> {
@@ -25,7 +25,7 @@ export function hostFilesOf({ egress, credentials = {}, authorization, approvals
   if (log) mapLogPaths(log, collect);
   const words = Object.values(credentials)
     .flatMap(({ from, ssh, login }) => [from, ssh?.passphrase, login?.clientSecret])
-    .concat(approvals?.webhook?.secret)
+    .concat(approvals?.webhook?.secret, logSecrets(log ?? {}))
     .flatMap((source) => (typeof source === "object" ? source.command : []));
   return [...new Set([...files, ...words.filter(isAbsolute).map((word) => resolve(word))])];
 }

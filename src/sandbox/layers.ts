@@ -83,7 +83,8 @@ export class Layers {
     this.#directory = runDirectory(options.id);
   }
 
-  async assemble(): Promise<Assembly> {
+  /** `guarded` are further secrets that must stay outside. */
+  async assemble(guarded: Parameters<Broker["guard"]>[] = []): Promise<Assembly> {
     const { id, policy, backend, cgroups, command = [], from, record, note, revoked, limit, violation } = this.#options;
     const { progress = () => {}, restoration, containment } = this.#options;
     const { tenant, agent, task } = policy;
@@ -106,6 +107,7 @@ export class Layers {
       }),
     });
     this.#broker = broker;
+    for (const secret of guarded) broker.guard(...secret);
     containment.requireAlive();
     const { webhook, hook } = policy.approvals;
     if (webhook)

@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
 import { CofferdamError } from "../errors.ts";
+import { causeOf } from "../evidence/cause.ts";
 import type { EventLog } from "../evidence/log.ts";
 import { Frame, type FrameSink } from "../isolation/frames.ts";
 import { createProcess, GUEST_HELPER, type SandboxProcess } from "../isolation/index.ts";
@@ -41,14 +42,15 @@ export class Programs {
       });
     }
     const { machine, workspace, boundary, refuseSecrets } = this.#assembly;
-    const { terminal, parent = 1 } = options;
+    const { terminal } = options;
+    const cause = causeOf(options, this.#log, refuseSecrets);
     const cwd = resolve(workspace.path, options.cwd ?? ".");
     const env = { ...(terminal && { TERM: "xterm-256color" }), ...this.#assembly.env, PWD: cwd, ...options.env };
     const start = machine.channel.prepare({ argv, cwd, env, terminal, onId: (id) => boundary.requested(id, seq) });
     refuseSecrets([cwd, ...argv, ...Object.values(options.env ?? {})]);
     const seq: number = this.#log.record({
       type: "exec",
-      parent,
+      ...cause,
       argv: abridge(argv),
       cwd,
       terminal: terminal && true,

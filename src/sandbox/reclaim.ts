@@ -3,6 +3,7 @@ import { renameSync, rmSync, statSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { reclaimCredentials } from "../credentials/index.ts";
 import { errnoOf, messageOf } from "../errors.ts";
+import { dueNow } from "../evidence/expiry.ts";
 import { removeCgroups } from "../state/limits/cgroups.ts";
 import { sweepSnapshots } from "../state/snapshots/shelf.ts";
 import { recoverApplies, removeTree, Workspace } from "../state/workspace/index.ts";
@@ -71,9 +72,14 @@ export async function reclaimRun(found: Claim, leave: { revoking?: string[]; wor
   return problems.map((problem) => `cleaning up after run ${claim.id} will be tried again: ${problem}`);
 }
 
+async function expireLogs(): Promise<void> {
+  const due = dueNow();
+  if (due.length > 0) await (await import("./retention.ts")).sweepLogs(due);
+}
+
 /** Gives what could not be done, as warnings. */
 export async function reclaim(): Promise<string[]> {
-  const warnings = await attemptAll([recoverApplies, sweepSnapshots]);
+  const warnings = await attemptAll([recoverApplies, sweepSnapshots, expireLogs]);
   for (const claim of claims()) if (await isAbandoned(claim)) warnings.push(...(await reclaimRun(claim)));
   return warnings;
 }

@@ -2,6 +2,7 @@ import type { Approvals } from "../authorization/approvals/index.ts";
 import type { Approval, ApproveOptions, DenyOptions } from "../authorization/approvals/types.ts";
 import type { ToolCall } from "../authorization/tool-call.ts";
 import { CofferdamError } from "../errors.ts";
+import type { Step } from "../evidence/cause.ts";
 import type { Recorder, RunEvent } from "../evidence/events.ts";
 import { readEvents } from "../evidence/read.ts";
 import { type Capabilities, createProcess, type SandboxProcess } from "../isolation/index.ts";
@@ -105,8 +106,9 @@ export class Sandbox implements AsyncDisposable {
 
   /** Runs a program to its end. No shell reads the command. A non-zero exit is a result, not an error. */
   async exec(command: readonly string[], options: ExecOptions = {}): Promise<ExecResult> {
-    const { cwd, env, parent } = options;
-    const { exitCode, stdout, stderr } = await collect(() => this.spawn(command, { cwd, env, parent }), options);
+    const { cwd, env, parent, trigger, traceparent } = options;
+    const start = () => this.spawn(command, { cwd, env, parent, trigger, traceparent });
+    const { exitCode, stdout, stderr } = await collect(start, options);
     return { exitCode, stdout: stdout.toString(), stderr: stderr.toString() };
   }
 
@@ -137,6 +139,16 @@ export class Sandbox implements AsyncDisposable {
    */
   authorize(call: ToolCall): Promise<Verdict> {
     return this.#supervisor.authorize(call);
+  }
+
+  /**
+   * Logs a link of the chain that needs no decision, and gives its `seq` for use as a `parent`.
+   *
+   * @example
+   * const parent = box.step({ tool: "run_tests", trigger: { source: "issue 12", text } });
+   */
+  step(step: Step): number {
+    return this.#supervisor.step(step);
   }
 
   /** The actions that are held for a person, oldest first. */

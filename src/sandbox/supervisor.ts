@@ -2,7 +2,9 @@
 import { serveApprovals } from "../authorization/approvals/requests.ts";
 import { type ToolCall, toolQuestion } from "../authorization/tool-call.ts";
 import { CofferdamError, messageOf } from "../errors.ts";
+import { causeOf, checkTraceparent, type Step, stepEvent } from "../evidence/cause.ts";
 import type { EventInput } from "../evidence/events.ts";
+import { expireAfter } from "../evidence/expiry.ts";
 import { LOG_VERSION } from "../evidence/head.ts";
 import { EventLog } from "../evidence/log.ts";
 import { Tally } from "../evidence/tally.ts";
@@ -19,6 +21,7 @@ import type { Snapshot } from "../state/snapshots/store.ts";
 import { Containment } from "./containment.ts";
 import { listenForControl } from "./control.ts";
 import { TIMED_OUT } from "./exec.ts";
+import type { LiveExport } from "./export.ts";
 import { type Assembly, Layers } from "./layers.ts";
 import { abridge, Programs } from "./programs.ts";
 import { type PublishedPort, publish } from "./publish.ts";
@@ -53,6 +56,7 @@ export class Supervisor {
   readonly #command: string[] | undefined;
   readonly #onTripwire: SandboxOptions["onTripwire"];
   readonly #onApproval: SandboxOptions["onApproval"];
+  readonly #trigger: SandboxOptions["trigger"];
   readonly #limits: Policy["limits"] & { timeout: number };
   readonly #began = performance.now();
   readonly #tally = new Tally();
@@ -65,6 +69,7 @@ export class Supervisor {
   #outcome: { ending: Ending; detail?: string } | undefined;
   #starting: Promise<unknown> = Promise.resolve();
   #turn: Promise<unknown> = Promise.resolve();
+  #export: LiveExport | undefined;
   #timer: NodeJS.Timeout | undefined;
   #stopListening = () => {};
   #windUp = () => {};
@@ -75,6 +80,8 @@ export class Supervisor {
     const { isolation, profile, tenant, agent, task } = policy;
     this.#policy = policy;
     this.#command = options.command;
+    this.#trigger = options.trigger;
+    const traceparent = checkTraceparent(options.traceparent);
     this.#onApproval = options.onApproval;
     this.#onTripwire = options.onTripwire;
     this.#limits = { ...policy.limits, timeout: policy.limits.timeout ?? (options.interactive ? Infinity : HOUR) };
@@ -127,7 +134,7 @@ export class Supervisor {
       uid: process.geteuid?.(),
     };
     const origin = { profile, policy: policy.source, continues: options.continue, from: restoration?.id };
-    this.log.record({ type: "run.start", version: LOG_VERSION, ...who, ...origin, ...granted });
+    this.log.record({ type: "run.start", version: LOG_VERSION, ...who, ...origin, ...granted, traceparent });
   }
 
   /** Rejects, having cleaned up, unless every layer is in place. */
@@ -156,10 +163,14 @@ export class Supervisor {
       // A start can take minutes to unwind.
       kill: () => this.#containment.kill().then(() => this.#running && this.ended),
     });
+    const { retain, otlp, webhook } = this.#policy.log;
+    expireAfter(this.id, retain);
+    if (otlp || webhook) this.#export = new (await import("./export.ts")).LiveExport(this.id);
+    await this.#export?.start(this.#policy.log);
     for (const port of this.#policy.publish) {
       this.ports.push(await publish(port, () => this.#live().programs.helper(["connect", `${port.sandbox}`])));
     }
-    const assembly = await this.#layers.assemble();
+    const assembly = await this.#layers.assemble(this.#export?.secrets);
     const { machine, hidden, image } = assembly;
     machine.stopped.then((errors) => {
       this.end("failed", `the sandbox stopped by itself: ${errors.slice(0, 500) || "its first process was killed"}`);
@@ -173,6 +184,9 @@ export class Supervisor {
     if (emulated) this.#describe({ emulated });
     if (limits.timeout !== Infinity) this.#timer = setTimeout(() => this.#onLimit("timeout"), limits.timeout);
     if (this.#onApproval) assembly.authorization.approvals.listen("callback", this.#onApproval);
+    // Only now can it be checked for the run's credentials.
+    const trigger = this.#trigger;
+    if (trigger) this.log.root = this.log.record(stepEvent({ trigger }, this.log, assembly.refuseSecrets));
     markLast(this.id);
     this.#running = { ...assembly, programs: new Programs(assembly, this.log, () => this.#requireAwake()) };
   }
@@ -270,7 +284,14 @@ export class Supervisor {
 
   async authorize(call: ToolCall): Promise<Verdict> {
     this.#requireAwake();
-    return this.#live().authorization.authorize(toolQuestion(call));
+    const { authorization, refuseSecrets } = this.#live();
+    const question = toolQuestion(call);
+    const { parent, ...event } = causeOf(call, this.log, refuseSecrets);
+    return authorization.authorize({ ...question, parent, event });
+  }
+
+  step(step: Step): number {
+    return this.log.record(stepEvent(step, this.log, this.#live().refuseSecrets));
   }
 
   /** The first reason counts. */
@@ -297,6 +318,7 @@ export class Supervisor {
     const last: EventInput = { type: "run.end", parent, ending, reason: detail, exitCode, changes: changes.length };
     problems.push(...(await attemptAll([() => this.log.close(last), this.#stopListening])));
     problems.push(...(await attemptAll([() => settleClaim(this.#claim, problems.length === 0)])));
+    problems.push(...((await this.#export?.finish(this.log.seq)) ?? []));
     if (problem) problems.push(`its changes are kept, but cannot be listed: ${problem}`);
     const { reached, refused, unreachable } = this.#tally;
     return {

@@ -1,4 +1,5 @@
 import type { ApprovalCallback } from "../authorization/approvals/types.ts";
+import type { Cause, Origin } from "../evidence/cause.ts";
 import type { Refused } from "../evidence/tally.ts";
 import type { Alert } from "../evidence/tripwires/index.ts";
 import type { Enforcers } from "../isolation/index.ts";
@@ -6,7 +7,7 @@ import type { Isolation } from "../policy/types.ts";
 import type { Change } from "../state/workspace/index.ts";
 
 /** How a sandbox is started. What it is granted is the policy's to say. */
-export interface SandboxOptions {
+export interface SandboxOptions extends Origin {
   /** An ended run whose unapplied work this one takes over: its id, a prefix of that, or `last`. */
   continue?: string;
   /** A snapshot to start from, or its id. It must be of this policy's tenant and workspace. */
@@ -36,13 +37,11 @@ export interface SnapshotOptions {
   transient?: boolean;
 }
 
-export interface SpawnOptions {
+export interface SpawnOptions extends Cause {
   /** Relative to the workspace, which is the default. */
   cwd?: string;
   /** Added to the sandbox's environment. */
   env?: Record<string, string>;
-  /** The `seq` of the event that led to it, such as a tool call. */
-  parent?: number;
   /** Gives the program a terminal. All of its output then comes on `stdout`, unless `separateErrors` is set. */
   terminal?: { columns: number; rows: number; separateErrors?: boolean };
 }
