@@ -28,6 +28,8 @@ export interface RelayOptions {
   isVisible(uri: string): boolean;
   /** Hears of the event of the only call that the server is working on, or that there is no such one. */
   working(seq: number | undefined): void;
+  /** Settles once what the server has done so far is in the log. */
+  flush?(): unknown;
   /** Gets what the server printed that is no message. */
   stray(line: string): void;
 }
@@ -79,11 +81,12 @@ export class StdioRelay {
 
   /** Settles once the server's output has ended. */
   async fromServer(): Promise<void> {
-    const { client, server, stray } = this.#options;
+    const { client, server, stray, flush } = this.#options;
     try {
       for await (const line of linesOf(server.from)) {
         const message = Buffer.isBuffer(line) ? readMessage(line, "server") : line;
         if (!("problem" in message)) {
+          if (message.method === undefined && this.#cause !== undefined) await flush?.();
           await this.#inTurn(this.#toClient(message), client);
           continue;
         }

@@ -252,6 +252,35 @@ describe("a request", () => {
     expect(await curl(ODD)).toMatchObject({ status: 401, text: odd.body });
   });
 
+  it("that was kept alive over HTTP/2 gets the server's error, or its denial, as an event", async () => {
+    odd = json("down", 503);
+    const body = '{"jsonrpc":"2.0","id":1,"method":"prompts/get","params":{"_meta":{"progressToken":1}}}';
+    const words = [
+      "-sN",
+      "--http2",
+      "-H",
+      JSON_TYPE,
+      "-H",
+      "accept: text/event-stream",
+      "-d",
+      body,
+      upstream.url + ODD,
+    ];
+    const outputs = ["", ""];
+    const programs = outputs.map((_, index) => {
+      const program = box.spawn(["curl", ...words, "-w", "%{http_version}"]);
+      program.stdout.on("data", (text) => (outputs[index] += text));
+      return program.exited;
+    });
+    await vi.waitUntil(() => outputs.every((text) => text.includes("notifications/progress")), POLL);
+    const [one, other] = box.approvals();
+    await Promise.all([box.approve(one.id), box.deny(other.id)]);
+    expect(await Promise.all(programs)).toEqual([0, 0]);
+    await expect
+      .poll(() => outputs.map((text) => /data: .*"error".*(503|denied).*\n\n2$/.exec(text)?.[1]).sort(), POLL)
+      .toEqual(["503", "denied"]);
+  });
+
   it("is not told to post to another host", async () => {
     odd = events("event: endpoint\ndata: /here\n\n");
     expect((await curl(ODD, { body: "" })).text).toBe(odd.body);
