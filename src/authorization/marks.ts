@@ -1,6 +1,7 @@
 /** What a run has read, and what may therefore no longer leave it unasked. */
 import type { Action, Ruling } from "../policy/actions.ts";
 import { isShortRule, type Source } from "../policy/authorization/index.ts";
+import { postgresOf } from "../policy/credentials/index.ts";
 import { type HostRule, matches } from "../policy/egress/index.ts";
 import { pathMayMatch, pathSurelyMatches } from "../policy/egress/path.ts";
 import type { Destination } from "../policy/ports.ts";
@@ -18,7 +19,8 @@ const HELD: Ruling = {
 /** Whether the gateway reads each statement on connections to here. */
 export function isGatedDatabase({ credentials }: Policy, destination: Destination): boolean {
   return Object.values(credentials).some(
-    ({ hosts, ssh }) => !ssh && hosts.some((rule) => "tcp" in rule && matches(rule, destination)),
+    (credential) =>
+      postgresOf(credential) && credential.hosts.some((rule) => "tcp" in rule && matches(rule, destination)),
   );
 }
 
@@ -53,6 +55,8 @@ function isTwoWay(action: Action): boolean {
 
 export class Marks {
   readonly #policy: Policy;
+  /** A query can hold a thousand statements, each of which is decided with all the others. */
+  readonly #gains = new WeakMap<readonly Action[], Mark[]>();
   #held: readonly Mark[];
 
   constructor(policy: Policy, inherited: readonly Mark[]) {
@@ -80,14 +84,13 @@ export class Marks {
   during(action: Action, together: readonly Action[]): readonly Mark[] {
     const { untrusted, sensitive } = this.#policy.authorization;
     if (untrusted.length + sensitive.length === 0 || !isTwoWay(action)) return this.#held;
-    return MARKS.filter((mark) => this.#held.includes(mark) || this.#gainedByAll(together).includes(mark));
+    const gained = this.#gainedByAll(together);
+    return MARKS.filter((mark) => this.#held.includes(mark) || gained.includes(mark));
   }
 
-  /** A query can hold thousands of statements, each of which is decided with all the others. */
-  readonly #gains = new WeakMap<readonly Action[], Mark[]>();
   #gainedByAll(actions: readonly Action[]): Mark[] {
     const gained = this.#gains.get(actions) ?? [...new Set(actions.flatMap((action) => this.gainedBy(action)))];
-    if (actions.length > 1) this.#gains.set(actions, gained);
+    this.#gains.set(actions, gained);
     return gained;
   }
 

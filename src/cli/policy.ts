@@ -36,6 +36,7 @@ async function load(
 const here = ({ policy }: Options) => (policy === undefined ? discover(process.cwd()) : undefined);
 const nameOf = ({ source }: Policy) => (source === undefined ? "the default policy" : shownPath(source));
 const several = (count: number, one: string, many = `${one}s`) => `${count} ${count === 1 ? one : many}`;
+const total = (rows: { count: number }[]) => rows.reduce((sum, { count }) => sum + count, 0);
 const indented = (lines: string[]) => lines.map((line) => `  ${line}`);
 
 function print(json: boolean | undefined, report: object, lines: () => string[]): Promise<void> {
@@ -86,12 +87,12 @@ export async function explain(words: string[], options: Options & TypedOptions &
 }
 
 /** The same action with the same result is one row. */
-function folded(rows: { seq: number; count?: number; cells: string[] }[]): string[] {
-  const byText = new Map<string, (typeof rows)[number] & { count: number }>();
-  for (const { count = 1, ...row } of rows) {
+function folded(rows: { seq: number; count: number; cells: string[] }[]): string[] {
+  const byText = new Map<string, (typeof rows)[number]>();
+  for (const row of rows) {
     const known = byText.get(row.cells.join("\0"));
-    if (known) known.count += count;
-    else byText.set(row.cells.join("\0"), { ...row, count });
+    if (known) known.count += row.count;
+    else byText.set(row.cells.join("\0"), { ...row });
   }
   return [...byText.values()].flatMap(({ seq, count, cells: [what, why] }) => [
     `  #${seq} ${what}${count > 1 ? ` (${count} times)` : ""}`,
@@ -112,11 +113,14 @@ export async function replay(reference: string, options: Options): Promise<void>
   const dropped = (Array.isArray(start?.allow) ? start.allow : []).filter((rule) => !allowed.includes(rule));
   const section = (title: string, lines: string[]) => (lines.length > 0 ? ["", title, ...lines] : []);
   await print(options.json, { run: id, policy: policy.source, ...report, dropped }, () => [
-    `Run ${id} under ${nameOf(policy)}: ${changes.length} would change, ${same} would not, ${unjudged.length} cannot be judged.`,
+    `Run ${id} under ${nameOf(policy)}: ${total(changes)} would change, ${same} would not, ${total(unjudged)} cannot be judged.`,
     ...section(
       "Would change:",
       folded(
-        changes.map(({ seq, action, was, now, reason }) => ({ seq, cells: [`${was} -> ${now}: ${action}`, reason] })),
+        changes.map(({ action, was, now, reason, ...row }) => ({
+          ...row,
+          cells: [`${was} -> ${now}: ${action}`, reason],
+        })),
       ),
     ),
     ...section(

@@ -22,12 +22,14 @@ type Effect = Ruling["effect"];
 export interface Replay {
   /** How many decisions come out as they did. */
   same: number;
-  changes: { seq: number; action: string; was: Effect; now: Effect; reason: string }[];
-  unjudged: { seq: number; action: string; why: string; count?: number }[];
+  changes: { seq: number; action: string; was: Effect; now: Effect; reason: string; count: number }[];
+  unjudged: { seq: number; action: string; why: string; count: number }[];
   /** Where the run would have gained each mark. */
   marks: { seq: number; mark: Mark }[];
 }
 
+/** One event can stand for many that were alike. */
+const countOf = ({ count }: RunEvent) => (typeof count === "number" ? count : 1);
 const isMark = (event: RunEvent) => event.type === "policy" && event.action === "mark";
 
 class Replayer {
@@ -55,8 +57,8 @@ class Replayer {
     if (event.type === "egress" && event.target === `${HOOK_HOST}:80`) return;
     // A failure or a cut follows the event that allowed the same action.
     if (!event.decision || event.failed || event.reason?.startsWith("it was cut, since ")) return;
-    if (typeof event.count === "number") {
-      this.#skip(event, event.target, "a flood of refusals was counted and not listed", event.count);
+    if (event.count !== undefined && !event.actions) {
+      this.#skip(event, event.target, "a flood of refusals was counted and not listed");
     } else this.#decide(event, event.decision);
   }
 
@@ -70,7 +72,14 @@ class Replayer {
       this.#live.push(rule);
     } catch (error) {
       const [reason = ""] = messageOf(error).split("\n");
-      this.result.changes.push({ seq, action: `cofferdam allow ${target}`, was: "allow", now: "deny", reason });
+      this.result.changes.push({
+        seq,
+        action: `cofferdam allow ${target}`,
+        was: "allow",
+        now: "deny",
+        reason,
+        count: 1,
+      });
     }
   }
 
@@ -95,8 +104,8 @@ class Replayer {
 
     if (missing) this.#skip(event, action, missing);
     else if (byOtherGuard && now !== "deny") this.#skip(event, action, `no rule refused it: ${event.reason}`);
-    else if (now === was) this.result.same++;
-    else this.result.changes.push({ seq: event.seq, action, was, now, reason });
+    else if (now === was) this.result.same += countOf(event);
+    else this.result.changes.push({ seq: event.seq, action, was, now, reason, count: countOf(event) });
 
     // What would newly ask is taken to be approved, which leads to the most marks.
     const happens = missing ? was === "allow" : now === "allow" || (now === "ask" && was !== "ask");
@@ -131,8 +140,8 @@ class Replayer {
     this.result.marks.push(...marks.map((mark) => ({ seq, mark })));
   }
 
-  #skip({ seq }: RunEvent, action: string | undefined, why: string, count?: number): void {
-    this.result.unjudged.push({ seq, action: action ?? "?", why, count });
+  #skip(event: RunEvent, action: string | undefined, why: string): void {
+    this.result.unjudged.push({ seq: event.seq, action: action ?? "?", why, count: countOf(event) });
   }
 }
 

@@ -3,7 +3,9 @@ import { MARKS, type Mark } from "../../authorization/marks.ts";
 import { bareRepository } from "../../authorization/rules/match.ts";
 import { CofferdamError } from "../../errors.ts";
 import type { Action } from "../../policy/actions.ts";
+import { postgresOf } from "../../policy/credentials/index.ts";
 import { typedHost } from "../../policy/egress/host.ts";
+import { matches } from "../../policy/egress/index.ts";
 import { canonicalPath } from "../../policy/egress/path.ts";
 import type { Destination } from "../../policy/ports.ts";
 import type { Policy } from "../../policy/types.ts";
@@ -88,11 +90,51 @@ function push([address = "", ...specs]: string[], { create }: TypedOptions): Act
   return [[{ kind: "http", host, port, methods: ["POST"], path: `${path.replace(/\/$/, "")}/git-receive-pack` }], refs];
 }
 
+/** The server and database that the flags name, or else the policy's only ones. */
+function databaseOf({ host, database }: TypedOptions, policy: Policy): Destination & { database: string } {
+  const logins = Object.values(policy.credentials).flatMap((credential) => {
+    const settings = postgresOf(credential);
+    return credential.hosts.flatMap((rule) => (settings && "tcp" in rule ? [{ ...rule, ...settings }] : []));
+  });
+  const given = host === undefined ? undefined : parseUrl(/:\d+$/.test(host) ? host : `${host}:5432`, "tcp");
+  const [login, another] = logins.filter((one) => !given || matches(one, { host: given.host, port: given.port }));
+  if (!login) {
+    const fix = "Statements are read only where a credential with `postgres` is bound.";
+    throw refusal(`the policy logs in to no database${given ? " there" : ""}`, fix);
+  }
+  if (!given && (another || login.host.startsWith("*."))) throw refusal("which server?", "Pass --host HOST:PORT");
+  const { allow, ask, deny, untrusted, sensitive, contained, cedar } = policy.authorization;
+  const matters = [allow, ask, deny, untrusted, sensitive, contained]
+    .flat()
+    .some((rule) => typeof rule === "object" && "database" in rule);
+  const name = database ?? login.database;
+  if (name === undefined && (matters || cedar.length > 0)) throw refusal("which database?", "Pass --database NAME");
+  return { host: (given ?? login).host, port: (given ?? login).port, database: name ?? "any database" };
+}
+
+async function sql(text: string, options: TypedOptions, policy: Policy): Promise<Action[][]> {
+  const { database, ...destination } = databaseOf(options, policy);
+  const { loadParser, parse } = await import("../../authorization/postgres/parse.ts");
+  const { Catalog } = await import("../../authorization/postgres/catalog.ts");
+  await loadParser();
+  const reading = parse(text);
+  if ("problem" in reading) {
+    const [, problem, more] = reading.problem;
+    throw refusal([problem, more?.said].filter(Boolean).join(": "), "The gate refuses it, whatever the rules say.");
+  }
+  if (reading.statements.length === 0) throw refusal("give a statement");
+  const { deeds } = new Catalog().plan(text, reading.statements, 0);
+  const statements = deeds.map((deed): Action => ({ kind: "sql", ...destination, database, ...deed }));
+  return [[{ kind: "connect", ...destination }], statements];
+}
+
 /** In stages: what opens the channel, and then the actions on it. */
-export async function parseAction(words: string[], options: TypedOptions, _policy: Policy): Promise<Action[][]> {
+export async function parseAction(words: string[], options: TypedOptions, policy: Policy): Promise<Action[][]> {
   const [kind = "", ...rest] = words;
   const [name, second] = rest;
   switch (kind.toLowerCase()) {
+    case "sql":
+      return sql(rest.join(" "), options, policy);
     case "push":
       return push(rest, options);
     case "tool":

@@ -7,6 +7,9 @@ const URL_PATTERN = /^[a-z][a-z\d+.-]*:\/\/[^\s/]\S*$/i;
 /** What ends a command, starts another, redirects or expands, in some shell. */
 const SHELL_CONTROL = /[;&|$`()<>{}\\\p{Cc}\p{Zl}\p{Zp}]/gu;
 
+/** Words of a text, or items of a list. A refusal takes more for a match: searching them would stall the supervisor. */
+const MOST_SEARCHED = 10_000;
+
 const isPath = (pattern: string) => pattern.includes("/") && !/\s/.test(pattern);
 const unescaped = (text: string) =>
   text.replace(/%(?:25)*(2e|2f|5c)/gi, (_, hex) => String.fromCharCode(Number.parseInt(hex, 16)));
@@ -81,11 +84,17 @@ function commandMight(pattern: string, value: string): boolean {
   const wanted = wordsOf(pattern).filter((word) => word !== "*");
   // Of a pattern such as `*|*`, no word is left.
   if (wanted.length === 0) return false;
+  const words = wordsOf(value);
+  if (words.length > MOST_SEARCHED) return true;
   let next = 0;
-  for (const word of wordsOf(value)) {
+  for (const word of words) {
     const piece = wanted[next] ?? "";
     const found =
-      glob(piece, word) || glob(`*/${piece}`, word) || (/^[/~.]/.test(word) && isPath(piece) && pathMight(piece, word));
+      glob(piece, word) ||
+      glob(`*/${piece}`, word) ||
+      (URL_PATTERN.test(piece)
+        ? urlMight(piece, word)
+        : /^[/~.]/.test(word) && isPath(piece) && pathMight(piece, word));
     if (found && ++next === wanted.length) return true;
   }
   return false;
@@ -96,8 +105,11 @@ function plainSurely(pattern: string, value: string): boolean {
   if (URL_PATTERN.test(pattern)) return urlSurely(pattern, value);
   // No star may stand for one of these, so the value has just those that the pattern spells out.
   if (value.match(SHELL_CONTROL)?.length !== pattern.match(SHELL_CONTROL)?.length || climbs(value)) return false;
-  if (isPath(pattern)) return pathSurely(pattern, value);
-  return glob(pattern, value) || pattern === `${value} *`;
+  if (!isPath(pattern)) return glob(pattern, value) || pattern === `${value} *`;
+  // A shell would run the first word, and look one without a slash up in PATH.
+  const [program = ""] = value.split(/\s/, 1);
+  if (pattern.startsWith("./") && !program.includes("/")) return false;
+  return pathSurely(pattern, value) && pathSurely(pattern, program);
 }
 
 function plainMight(pattern: string, value: string): boolean {
@@ -115,6 +127,7 @@ function valueMatches(wanted: Argument, value: unknown, reading: Reading): boole
       ? wanted.path.some((pattern) => pathSurely(pattern, value))
       : wanted.text.some((pattern) => glob(pattern, value));
   }
+  if (valueMatches(wanted, value, "surely")) return true;
   const text = String(value);
   if (typeof wanted === "number") return Number(text) === wanted;
   // Receivers differ on what is true: "false" and "0" are both to some.
@@ -151,7 +164,10 @@ export function inputMatches(wanted: Record<string, Argument[]> | undefined, inp
   return Object.entries(wanted ?? {}).every(([key, patterns]) => {
     const fits = (value: unknown) => value !== undefined && patterns.some((one) => valueMatches(one, value, reading));
     const values = valuesAt(input, key, reading);
-    if (reading === "might") return values.flatMap(leavesOf).some(fits);
+    if (reading === "might") {
+      const leaves = values.flatMap(leavesOf);
+      return leaves.length > MOST_SEARCHED || leaves.some(fits);
+    }
     return values.every((value) => (Array.isArray(value) && value.length > 0 ? value.every(fits) : fits(value)));
   });
 }
