@@ -36,6 +36,7 @@ export class Boundary {
   readonly #reads = new Map<string, number>();
   readonly #calls: boolean;
   #writable: string[] = [];
+  #call: { seq?: number; first?: number } = {};
   #machine: Machine | undefined;
   #period: NodeJS.Timeout | undefined;
   #stills = 0;
@@ -89,6 +90,11 @@ export class Boundary {
 
   /** Ties the channel's request to the `exec` event that Cofferdam wrote for it, if any. */
   readonly requested = (id: number, seq?: number): void => this.#lineage.request(id, seq);
+
+  /** A wrapped MCP server's own processes, those from before its first call, now act on this call, or on none. */
+  blame(seq: number | undefined): void {
+    this.#call = { seq, first: this.#call.first ?? seq };
+  }
 
   /** The limit on processes may be reported twice: as a fork fails, and by a count. */
   readonly limit: Options["limit"] = (limit, origin) => {
@@ -181,7 +187,8 @@ export class Boundary {
       image.unwritten = undefined;
     }
     while (image && image.seq === undefined) image = image.parent;
-    return image?.seq;
+    const { seq: call, first = 0 } = this.#call;
+    return call !== undefined && (image?.seq ?? Infinity) < first ? call : image?.seq;
   }
 
   /** No real credential should be inside. One that is, as in a file that was not recognised, stays out of the log. */

@@ -85,6 +85,7 @@ export class Programs {
   /** Names the event that a program which runs alone is acting on, such as a call to an MCP server. */
   readonly blame = (seq: number | undefined): void => {
     this.#call = seq;
+    this.#assembly.boundary.blame(this.#running.size === 1 ? seq : undefined);
     this.#attribute();
   };
 

@@ -49,7 +49,8 @@ export class Sandbox implements AsyncDisposable {
   /** Settles once the sandbox has ended, for whatever reason, and has been cleaned up. It never rejects. */
   readonly ended: Promise<Receipt>;
   /** @internal */
-  readonly [GATE]: Pick<Authorization, "authorize" | "observe"> & Pick<Programs, "blame"> & { record: Recorder };
+  readonly [GATE]: Pick<Authorization, "authorize" | "observe"> &
+    Pick<Programs, "blame"> & { record: Recorder; flush(): unknown };
   readonly #supervisor: Supervisor;
   readonly #programs: Programs;
   readonly #work: Workspace;
@@ -57,13 +58,18 @@ export class Sandbox implements AsyncDisposable {
 
   private constructor(
     supervisor: Supervisor,
-    { authorization, programs, workspace, machine }: Assembly & { programs: Programs },
+    { authorization, boundary, programs, workspace, machine }: Assembly & { programs: Programs },
   ) {
     this.#supervisor = supervisor;
     this.#programs = programs;
     this.#work = workspace;
     this.#approvals = authorization.approvals;
-    this[GATE] = { ...authorization, record: supervisor.log.record, blame: programs.blame };
+    this[GATE] = {
+      ...authorization,
+      record: supervisor.log.record,
+      blame: programs.blame,
+      flush: () => boundary.flush(),
+    };
     this.id = supervisor.id;
     this.isolation = supervisor.backend.tier;
     this.emulated = machine.emulated ?? false;
