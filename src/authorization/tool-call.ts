@@ -34,23 +34,18 @@ function copy(input: unknown): Record<string, unknown> {
   }
 }
 
-/** `last` is the `seq` of the log's last event. */
-export function toolQuestion({ tool, input: given = {}, parent, signal }: ToolCall, last = Infinity): Question {
+export function toolQuestion({ tool, input: given = {}, signal }: ToolCall): Question {
   if (typeof tool !== "string" || tool === "" || tool.length > LONGEST_NAME) {
     throw refusal(
       "a tool call names no tool",
       `Give { tool, input }, with a name of up to ${LONGEST_NAME} characters.`,
     );
   }
-  if (parent !== undefined && !(Number.isInteger(parent) && parent > 0 && parent <= last)) {
-    throw refusal("a tool call's parent is no event", "Give the seq of an event in this run's log.");
-  }
   const input = copy(given);
   return {
     actions: [{ kind: "tool", tool, input }],
     target: tool,
     shown: () => ({ tool, input: JSON.stringify(input, null, 2) }),
-    parent,
     signal,
   };
 }

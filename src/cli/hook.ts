@@ -17,6 +17,7 @@ import type { KeeperPlan } from "../sandbox/hook/keeper.ts";
 import { reclaim } from "../sandbox/reclaim.ts";
 
 const LONGEST_WAIT = 86_400_000;
+const WHEN_LATE = "Ask the user to run this in another terminal, then call it again: cofferdam approvals --watch";
 
 export interface HookFlags {
   policy?: string;
@@ -49,7 +50,7 @@ async function askGateway(input: Buffer, signal: AbortSignal): Promise<void> {
   });
 }
 
-async function decide({ policy: file, agent }: HookFlags, signal: AbortSignal): Promise<void> {
+async function decide({ policy: file, agent }: HookFlags, signal: AbortSignal, deadline: number): Promise<void> {
   const input = await readInput(signal);
   if (existsSync(GUEST_HELPER)) return askGateway(input, signal);
   const payload = parsePayload(input);
@@ -57,9 +58,15 @@ async function decide({ policy: file, agent }: HookFlags, signal: AbortSignal): 
   // The agent's own directory moves as it works, and the policy must not change with it.
   const workspace = process.env.CLAUDE_PROJECT_DIR ?? process.env.GEMINI_PROJECT_DIR;
   const policy = await loadPolicy({ file, flags: { agent, workspace } });
-  const verdict = await askSession(payload, policy, { keeperCommand: [process.argv[1] ?? "", "hook-keeper"], signal });
+  const verdict = await askSession(payload, policy, {
+    keeperCommand: [process.argv[1] ?? "", "hook-keeper"],
+    signal,
+    deadline,
+  });
   if (payload.moment === "before" && !verdict?.allowed) {
-    throw new CofferdamError("approval", `this tool call is denied: ${verdict?.reason}`);
+    throw new CofferdamError("approval", `this tool call is denied: ${verdict?.reason}`, {
+      fix: verdict?.reason.startsWith("nobody approved") ? WHEN_LATE : [],
+    });
   }
 }
 
@@ -73,13 +80,13 @@ export async function hook(flags: HookFlags): Promise<void> {
   const signal = AbortSignal.timeout(Math.max(1, Math.round(wait - performance.now())));
   const late = once(signal, "abort");
   try {
-    await Promise.race([decide(flags, signal), late]);
+    await Promise.race([decide(flags, signal, performance.timeOrigin + wait), late]);
   } catch (error) {
     if (!signal.aborted) throw error;
   }
   if (!signal.aborted) return;
   throw new CofferdamError("approval", `this tool call is denied: nobody approved it within ${formatDuration(wait)}`, {
-    fix: "Ask the user to run this in another terminal, then call it again: cofferdam approvals --watch",
+    fix: WHEN_LATE,
   });
 }
 

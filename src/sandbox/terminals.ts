@@ -1,5 +1,5 @@
 /** Which terminals a live workload can draw on. What a person reads there, and what is typed there, may be forged. */
-import { fstatSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, fstatSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { isatty } from "node:tty";
 import { errnoOf } from "../errors.ts";
@@ -35,7 +35,10 @@ function devicesOf(pid: number | string): number[] {
 }
 
 function attachedTo(run: string): string[] {
-  const names = readdirSync(runDirectory(run)).filter((name) => name.startsWith(ATTACHED));
+  // A run is claimed just before it has a directory.
+  const names = (existsSync(runDirectory(run)) ? readdirSync(runDirectory(run)) : []).filter((name) =>
+    name.startsWith(ATTACHED),
+  );
   return names.flatMap((name) => (isAlive(name.slice(ATTACHED.length)) ? (name.split("-")[2] ?? []) : []));
 }
 

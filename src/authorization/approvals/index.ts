@@ -61,7 +61,7 @@ export class Approvals {
   /** Logs the answer as an `approval` event before it settles. */
   async hold(hold: Hold): Promise<Verdict> {
     const { run, policy, mask = String } = this.#options;
-    const { actions, shown, reason, parent: seq, signal } = hold;
+    const { actions, shown, reason, parent: seq, signal, deadline = Infinity } = hold;
     const target = hasInput(actions) ? mask(hold.target) : hold.target;
     if (this.#closed || signal?.aborted) return this.#log({ target, seq }, false, this.#closed ? ENDED : WITHDRAWN);
     const text = JSON.stringify({ actions, shown, reason });
@@ -75,13 +75,14 @@ export class Approvals {
     const { tenant, agent } = policy;
     const now = Date.now();
     const asked = new Date(now).toISOString();
-    const expires = new Date(now + policy.approvals.timeout).toISOString();
+    const wait = Math.max(0, Math.min(policy.approvals.timeout, deadline - now));
+    const expires = new Date(now + wait).toISOString();
     const id = randomBytes(16).toString("hex");
     const approval: Approval = { id, run, tenant, agent, ...presented(hold, mask), seq, digest, asked, expires };
     return new Promise((resolve, reject) => {
       const held = { approval, size, over: new AbortController(), resolve, reject };
       this.#held.set(id, held);
-      const timer = setTimeout(() => this.#expire(held), policy.approvals.timeout);
+      const timer = setTimeout(() => this.#expire(held), wait);
       held.over.signal.addEventListener("abort", () => clearTimeout(timer));
       signal?.addEventListener("abort", () => this.#settle(held, false, WITHDRAWN), { signal: held.over.signal });
       for (const [via, callback] of this.#listeners) void this.#consult(held, via, callback);
@@ -146,7 +147,8 @@ export class Approvals {
   }
 
   #expire(held: Held): void {
-    const reason = `nobody approved it within ${formatDuration(this.#options.policy.approvals.timeout)}`;
+    const { asked, expires } = held.approval;
+    const reason = `nobody approved it within ${formatDuration(Date.parse(expires) - Date.parse(asked))}`;
     this.#settle(held, false, { via: "timeout", reason });
   }
 

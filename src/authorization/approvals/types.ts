@@ -11,10 +11,12 @@ export interface Hold {
   /** The logged `ask` decision. */
   parent: number;
   signal?: AbortSignal;
+  /** When whoever asked will give up, if that is known, in milliseconds since 1970. */
+  deadline?: number;
 }
 
 /** A held action, as a person is shown it. `shown`, `actions` and `target` come from the workload: show them as text. */
-export interface Approval extends Omit<Hold, "parent" | "signal"> {
+export interface Approval extends Omit<Hold, "parent" | "signal" | "deadline"> {
   /** Random. The workload is never told it. */
   id: string;
   run: string;

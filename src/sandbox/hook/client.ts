@@ -19,6 +19,13 @@ import { type Keeping, keepingsOf } from "./sessions.ts";
 const GO_BETWEEN = /^(sh|bash|dash|ash|zsh|fish|env|timeout|np[mx]\b.*)\n$/;
 const MOST_STARTS = 5;
 
+interface Asking {
+  /** Node's arguments for a process that calls `keep` with the plan that it is sent. */
+  keeperCommand: string[];
+  signal: AbortSignal;
+  deadline: number;
+}
+
 const hash = (value: unknown) => createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
 
 /** A wrong guess costs only time: the next call starts another keeper. */
@@ -29,9 +36,9 @@ function agentProcess(): string {
 }
 
 /** So that a change to the policy, or to a Cedar file, counts from the next call. */
-function digestOf({ authorization, approvals, credentials }: Policy): string {
+function digestOf({ authorization, approvals, credentials, tripwires, log }: Policy): string {
   const times = hostFilesOf({ authorization }).map((file) => statSync(file, { throwIfNoEntry: false })?.mtimeMs);
-  return hash([authorization, approvals, credentials, times]);
+  return hash([authorization, approvals, credentials, tripwires, log, times]);
 }
 
 async function startKeeper(command: string[], plan: KeeperPlan, signal: AbortSignal): Promise<void> {
@@ -49,18 +56,24 @@ async function startKeeper(command: string[], plan: KeeperPlan, signal: AbortSig
   if (error) throw new CofferdamError("run", error);
 }
 
-async function send({ run: id }: Keeping, payload: HookPayload, signal: AbortSignal): Promise<Verdict | undefined> {
+async function send(
+  { run: id }: Keeping,
+  payload: HookPayload,
+  { signal, deadline }: Asking,
+): Promise<Verdict | undefined> {
   const run = { id, directory: runDirectory(id), live: true };
-  const reply = await ask(run, { action: "approvals", request: { verb: "hook", payload } }, undefined, signal);
+  const reply = await ask(
+    run,
+    { action: "approvals", request: { verb: "hook", payload, deadline } },
+    undefined,
+    signal,
+  );
   return reply.approvals as Verdict | undefined;
 }
 
-/** `keeperCommand` is Node's arguments for a process that calls `keep` with the plan that it is sent. */
-export async function askSession(
-  payload: HookPayload,
-  policy: Policy,
-  { keeperCommand, signal }: { keeperCommand: string[]; signal: AbortSignal },
-): Promise<Verdict | undefined> {
+/** Undefined only for the end of a session. */
+export async function askSession(payload: HookPayload, policy: Policy, asking: Asking): Promise<Verdict | undefined> {
+  const { keeperCommand, signal } = asking;
   const key = hash([payload.session, policy.source, policy.tenant, policy.agent]);
   const digest = digestOf(policy);
   const ending = payload.moment === "end";
@@ -73,7 +86,7 @@ export async function askSession(
       const plan = { key, number: (last?.number ?? 0) + 1, digest, policy, agent: agentProcess() };
       await startKeeper(keeperCommand, plan, signal);
     } else if (await answers(runDirectory(last.run))) {
-      const verdict = await send(last, last.digest === digest ? payload : { ...payload, moment: "end" }, signal);
+      const verdict = await send(last, last.digest === digest ? payload : { ...payload, moment: "end" }, asking);
       if (verdict || ending) return verdict;
     } else {
       await sleep(20);

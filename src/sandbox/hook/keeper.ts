@@ -3,12 +3,13 @@
  * the agent keeps what spans calls: the log, held actions, grants, the rate of prompts, and what has been read.
  */
 import { existsSync } from "node:fs";
-import { serveApprovals } from "../../authorization/approvals/requests.ts";
+import { type HookRequest, serveApprovals } from "../../authorization/approvals/requests.ts";
 import type { Mark } from "../../authorization/decider.ts";
-import { type HookPayload, hookQuestion } from "../../authorization/hook/payload.ts";
+import { hookQuestion } from "../../authorization/hook/payload.ts";
 import { Broker } from "../../credentials/index.ts";
 import { readSecret } from "../../credentials/sources.ts";
 import { CofferdamError, messageOf } from "../../errors.ts";
+import { expireAfter } from "../../evidence/expiry.ts";
 import { LOG_VERSION, logPath } from "../../evidence/head.ts";
 import { EventLog } from "../../evidence/log.ts";
 import { readEvents } from "../../evidence/read.ts";
@@ -17,7 +18,9 @@ import { connectWebhook } from "../approval-webhook.ts";
 import { type Authorization, createAuthorization } from "../authorization.ts";
 import { Containment } from "../containment.ts";
 import { listenForControl } from "../control.ts";
+import { LiveExport } from "../export.ts";
 import { orderPath } from "../kill-order.ts";
+import { marksOf } from "../marks.ts";
 import { isAlive } from "../owner.ts";
 import { createRun, markLast, newRunId, releaseClaim, runDirectory } from "../runs.ts";
 import type { Ending } from "../types.ts";
@@ -37,19 +40,18 @@ export interface KeeperPlan {
 
 /** What the session's earlier runs have read. It throws if one was killed, or the next call would undo the kill. */
 function inheritedMarks(key: string): Mark[] {
-  const marks = new Set<Mark>();
-  for (const { run } of keepingsOf(key).filter(({ run }) => existsSync(logPath(run)))) {
-    let killed = existsSync(orderPath(run));
-    for (const { type, action, mark } of readEvents(logPath(run))) {
-      if (type === "policy" && action === "mark") marks.add(mark as Mark);
-      killed ||= type === "kill";
-    }
-    if (!killed) continue;
-    throw new CofferdamError("run", `this session's run ${run} was killed, so none of its tools may be called`, {
-      fix: "Start a new session of the agent.",
-    });
-  }
-  return [...marks];
+  const runs = keepingsOf(key).flatMap(({ run }) => (existsSync(logPath(run)) ? run : []));
+  const killed = runs.find(wasKilled);
+  if (killed === undefined) return runs.flatMap((run) => marksOf(run));
+  throw new CofferdamError("run", `this session's run ${killed} was killed, so none of its tools may be called`, {
+    fix: "Start a new session of the agent.",
+  });
+}
+
+/** By an order, or by a tripwire. */
+function wasKilled(run: string): boolean {
+  for (const { type } of readEvents(logPath(run))) if (type === "kill") return true;
+  return existsSync(orderPath(run));
 }
 
 function noSandbox(): never {
@@ -58,7 +60,7 @@ function noSandbox(): never {
 
 /** Settles once it listens, or at once if another keeper was first. The process then lives until the session ends. */
 export async function keep({ key, number, digest, policy, agent: agentProcess }: KeeperPlan): Promise<void> {
-  const _marks = inheritedMarks(key);
+  const marks = inheritedMarks(key);
   const id = newRunId();
   if (!claimKeeping(key, { number, run: id, digest })) return;
   const { tenant, agent, task } = policy;
@@ -74,6 +76,7 @@ export async function keep({ key, number, digest, policy, agent: agentProcess }:
     end: ({ ending, detail }) => end(ending, detail),
   });
   const { record } = containment;
+  const exporter = new LiveExport(id);
   let authorization: Authorization | undefined;
   let stopListening = () => {};
   let poll: NodeJS.Timeout | undefined;
@@ -90,6 +93,7 @@ export async function keep({ key, number, digest, policy, agent: agentProcess }:
       await containment.done;
       stopListening();
       log.close({ type: "run.end", parent: containment.close(), ending, reason, changes: 0 });
+      await exporter.finish(log.seq);
       releaseClaim(claim);
     });
   }
@@ -102,23 +106,26 @@ export async function keep({ key, number, digest, policy, agent: agentProcess }:
       pushes: async () => ({ refused: "nothing passes through a hook" }),
       onRevoked: () => end("revoked", `the agent ${agent} was revoked`),
     });
+    expireAfter(id, policy.log.retain);
+    await exporter.start(policy.log);
+    for (const secret of exporter.secrets) broker.guard(...secret);
     // They are read only to keep them out of the log. One that cannot be read is none that this agent was given.
     for (const [name, { from }] of Object.entries(policy.credentials)) {
       broker.guard(name, await readSecret(from).catch(() => ""));
     }
-    authorization = await createAuthorization(id, policy, record, (text) => broker.mask(text));
+    authorization = await createAuthorization(id, policy, record, (text) => broker.mask(text), marks);
     const { approvals, authorize } = authorization;
     if (policy.approvals.webhook) await connectWebhook(policy.approvals.webhook, { approvals, broker, record });
 
-    const onHook = (payload: HookPayload, gone: AbortSignal) => {
+    const onHook = ({ payload, deadline }: HookRequest, gone: AbortSignal) => {
       // A call that comes as the run ends is the next keeper's.
       if (over || payload.moment === "end") return end("closed");
       lastCall = performance.now();
-      return authorize(hookQuestion(payload, "host", gone));
+      return authorize({ ...hookQuestion(payload, "host", gone), ...{ deadline } });
     };
     stopListening = await listenForControl(runDirectory(id), {
       approvals: (request, gone) =>
-        request.verb === "hook" ? onHook(request.payload, gone) : serveApprovals(approvals, request),
+        request.verb === "hook" ? onHook(request, gone) : serveApprovals(approvals, request),
       kill: () => containment.kill(),
       ...{ open: noSandbox, allow: noSandbox, pause: noSandbox, resume: noSandbox },
       ...{ snapshot: noSandbox, policyForFork: noSandbox },

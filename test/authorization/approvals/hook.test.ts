@@ -89,6 +89,20 @@ test("a changed policy counts from the next call, and a revoked agent is blocked
   expect((await session({ agent: "rogue" }).call("Read")).stderr).toMatch(/revoked/);
 });
 
+test("what a session has read still counts once it is resumed", async () => {
+  const allow = [{ tool: ["Read", "WebFetch", "Bash"] }];
+  const { call } = session({
+    authorization: { allow, untrusted: [{ tool: "WebFetch" }], sensitive: [{ tool: "Read" }] },
+  });
+  for (const tool of ["WebFetch", "Bash", "Read"]) expect(await call(tool)).toMatchObject(PASSED);
+  await call(undefined, undefined, { hook_event_name: "SessionEnd" });
+  const resumed = call("Bash");
+  const [{ id, reason }] = await held();
+  expect(reason).toMatch(/untrusted and sensitive/);
+  await cli(["deny", id]);
+  expect(await resumed).toMatchObject(BLOCKED);
+});
+
 test("the session's run ends with its agent", async () => {
   const { policy, payload } = session();
   const agent = `require("child_process").execSync(process.argv[1], { input: process.argv[2] })`;
