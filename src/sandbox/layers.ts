@@ -115,6 +115,7 @@ export class Layers {
     const refuseSecrets = secretGuard(broker);
     refuseSecrets([...command, ...Object.values(policy.env)]);
 
+    const causes = hook ? new (await import("./hook/causes.ts")).HookCauses(this.#options.log) : undefined;
     const gateway = await Gateway.create({
       policy: policy.egress,
       runId: id,
@@ -122,10 +123,15 @@ export class Layers {
       credentials: broker,
       authorization,
       watch: containment.watch,
-      ...(hook &&
-        (await import("../authorization/hook/inside.ts")).withHook(policy.egress, authorization, this.#options.log)),
+      ...(causes &&
+        (await import("../authorization/hook/inside.ts")).withHook(policy.egress, authorization, { record, causes })),
     });
-    const boundary = new Boundary({ ...backend, record, limit, findSecret: (text) => broker.findIn(text) });
+    const boundary = new Boundary({
+      ...backend,
+      record: causes?.attributing(record) ?? record,
+      limit,
+      findSecret: (text) => broker.findIn(text),
+    });
     this.#boundary = boundary;
     this.#network = new Network(gateway, note, boundary);
     requireApart(policy, { registries: gateway.registries });

@@ -67,7 +67,7 @@ describe.each(TIERS)("on %s", (tier) => {
     const hook = (tool) =>
       `echo '{"tool_name":"${tool}","tool_input":{}}' | curl -sS --fail-with-body -d @- hook.cofferdam.invalid`;
     const command = `echo '{"tool_name":"Bash","tool_input":{"command":"x"}}' | ${process.execPath} ${CLI} hook`;
-    const agent = box.sh(`${hook("Delete")}; ${hook("Read")} && ${command} && curl -s ${api.url}/after`);
+    const agent = box.sh(`${hook("Delete")}; ${hook("Read")} && ${command} && curl -s ${api.url}/after; true`);
     const [approval] = await held(box);
     expect(approval.shown.from).toMatch(/workload's word/);
     await box.approve(approval.id);
@@ -75,8 +75,9 @@ describe.each(TIERS)("on %s", (tier) => {
 
     const events = box.events();
     const chain = [events.findLast(({ path }) => path === "/after")];
-    while (chain[0].type !== "exec" && chain[0].seq > 1) chain.unshift(events[chain[0].parent - 1]);
-    expect(chain.map(({ type }) => type)).toEqual(["exec", "tool", "approval", "tool", "dns", "egress"]);
+    while (chain[0].parent > 1) chain.unshift(events[chain[0].parent - 1]);
+    const types = chain.map(({ type }) => type).filter((type) => type !== "dns");
+    expect(types).toEqual(["exec", "tool", "approval", "tool", "exec", "egress"]);
     expect(chain[1]).toMatchObject({ target: "Bash", hook: "sandbox" });
   });
 

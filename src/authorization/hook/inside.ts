@@ -4,43 +4,40 @@ import type { Recorder } from "../../evidence/events.ts";
 import type { Question } from "../../policy/actions.ts";
 import type { EgressPolicy } from "../../policy/egress/index.ts";
 import type { Admission, AuthorizationPort, GatedRequest } from "../../policy/ports.ts";
-import { HOOK_HOST, type HookPayload, hookQuestion, LARGEST_PAYLOAD, parsePayload } from "./payload.ts";
+import { HOOK_HOST, hookQuestion, LARGEST_PAYLOAD, parsePayload } from "./payload.ts";
 
 const reply = (status: number, body = ""): Admission => ({
   reply: { status, headers: { "content-type": "text/plain; charset=utf-8" }, body },
 });
 
-/** Gives the gateway its rules and its way to authorization. `log.parent` is the cause of events that name none. */
+interface Context {
+  record: Recorder;
+  causes: { agentOf(request: number): number; act(agent: number, call?: number): void };
+}
+
+/** Gives the gateway its rules and its way to authorization. */
 export function withHook(
   egress: EgressPolicy,
   authorization: AuthorizationPort,
-  log: { parent: number; record: Recorder },
+  { record, causes }: Context,
 ): { policy: EgressPolicy; authorization: AuthorizationPort } {
-  let latest: { call: number; program: number } | undefined;
-  /** One call is not the cause of the next: the program that makes both is. */
-  const program = () => (latest && latest.call === log.parent ? latest.program : log.parent);
-
-  async function gate({ read, signal }: GatedRequest): Promise<Admission> {
+  async function gate({ read, signal, parent: request = 1 }: GatedRequest): Promise<Admission> {
+    const parent = causes.agentOf(request);
     const bytes = await read(LARGEST_PAYLOAD);
-    let payload: HookPayload;
     let question: Question | undefined;
     try {
-      payload = parsePayload(bytes);
+      const payload = parsePayload(bytes);
       if (payload.moment === "before") question = hookQuestion(payload, "sandbox", signal);
     } catch (error) {
       const [reason] = messageOf(error).split("\n");
-      log.record({ type: "tool", decision: "deny", target: HOOK_HOST, reason, hook: "sandbox" });
+      record({ type: "tool", parent, decision: "deny", target: HOOK_HOST, reason, hook: "sandbox" });
       return reply(400, `${messageOf(error)}\n`);
     }
-    log.parent = program();
+    causes.act(parent);
     if (!question) return reply(200);
-    const { allowed, reason, seq } = await authorization.authorize({ ...question, parent: log.parent });
+    const { allowed, reason, seq } = await authorization.authorize({ ...question, parent });
     if (!allowed) return reply(403, `this tool call is denied: ${reason}\n`);
-    // While several programs run, nothing is put down to any one of them.
-    if (seq !== undefined && program() !== 1) {
-      latest = { call: seq, program: program() };
-      log.parent = seq;
-    }
+    causes.act(parent, seq);
     return reply(200);
   }
 
