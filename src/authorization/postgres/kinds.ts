@@ -13,7 +13,7 @@ export const INERT = new Set(
   JsonObjectConstructor JsonParseExpr JsonScalarExpr JsonSerializeExpr JsonTable JsonTableColumn JsonValueExpr List
   LockingClause MergeSupportFunc MergeWhenClause MinMaxExpr MultiAssignRef NamedArgExpr NullTest ObjectWithArgs ParamRef
   PartitionCmd PartitionElem RangeFunction RangeSubselect RangeTableFunc RangeTableFuncCol RangeTableSample RangeVar
-  ReplicaIdentityStmt ResTarget ReturningOption RoleSpec RowExpr SetToDefault SortBy SQLValueFunction StatsElem String
+  ReplicaIdentityStmt ResTarget ReturningOption ReturnStmt RoleSpec RowExpr SetToDefault SortBy SQLValueFunction StatsElem String
   SubLink TableLikeClause TypeCast TypeName VacuumRelation WindowDef XmlExpr XmlSerialize`.split(/\s+/),
 );
 

@@ -1,9 +1,7 @@
-import { once } from "node:events";
-import { connect, createServer } from "node:net";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { front } from "../../authorization/postgres/support.ts";
 import { describeWith } from "../../support/servers/program.ts";
 import { startVault } from "../../support/servers/vault.ts";
-import { listen } from "../../support/upstream.ts";
 import { minterOf, mintWith } from "./support.ts";
 
 describeWith(["vault"], "the Vault minter", () => {
@@ -74,62 +72,14 @@ describeWith(["vault"], "the Vault minter", () => {
     expect(await vault.roles()).toEqual([]);
   });
 
-  describe("logging in to PostgreSQL", () => {
-    /** A port at which psql is served as a workload is. */
-    async function front(postgres: object, { host = vault.postgres.host, path = "database/creds/reader" } = {}) {
-      const lease = await mintWith({ ...vault.mint, path, postgres }, vault.key);
-      const { port } = vault.postgres;
-      const decided = vi.fn();
-      const dial = vi.fn(async () => connect(port, "127.0.0.1"));
-      const serve = (client) =>
-        lease.serve({ client, dial, decided, destination: { host, port }, placeholder: "stand-in" });
-      const listener = await listen(createServer({ pauseOnConnect: true }, serve));
-      onTestFinished(() => Promise.all([listener.close(), lease.revoke()]));
-      const sql = (text, env = {}) =>
-        vault.postgres.sql(text, { PGPORT: String(listener.port), PGPASSWORD: "stand-in", ...env });
-      return { sql, decided, dial, port: listener.port };
-    }
-    const verified = () => ({ ca: vault.postgres.caFile });
-    const WHO = "select current_user like 'v-%', ssl from pg_stat_ssl where pid = pg_backend_pid()";
-
-    test.for([
-      ["postgres", "reader"],
-      ["by_md5", "md5"],
-      ["by_password", "reader"],
-    ])("to %s, the session is the lease's, over TLS, whatever user is asked for", async ([PGDATABASE, role]) => {
-      const { sql, decided } = await front(verified(), { path: `database/creds/${role}` });
-      expect(await sql(WHO, { PGDATABASE, PGUSER: "admin" })).toBe("t|t");
-      expect(decided.mock.calls).toEqual([[]]);
+  test("a session is the lease's, whatever user is asked for, and is behind the gate", async () => {
+    const mint = { ...vault.mint, path: "database/creds/reader", postgres: { ca: vault.postgres.caFile } };
+    const { psql } = await front(vault.postgres, {
+      secret: vault.key,
+      credential: { mint, user: undefined, postgres: undefined },
     });
-
-    test("without TLS, SCRAM works and the password is never sent", async () => {
-      const { sql } = await front({ tls: false }, { path: "database/creds/md5" });
-      for (const PGDATABASE of ["by_md5", "by_password"]) {
-        await expect(sql(WHO, { PGDATABASE })).rejects.toThrow("asks for the password without TLS");
-      }
-      expect(await (await front({ tls: false })).sql(WHO)).toBe("t|f");
-    });
-
-    test("a certificate from an unknown CA, or for another name, is refused", async () => {
-      await expect((await front({})).sql(WHO)).rejects.toThrow("postgres.ca");
-      await expect((await front(verified(), { host: "other.example.test" })).sql(WHO)).rejects.toThrow("altnames");
-    });
-
-    test("another password, or another protocol, never reaches the server", async () => {
-      const { sql, dial, decided, port } = await front(verified());
-      await expect(sql(WHO, { PGPASSWORD: "someone else's" })).rejects.toThrow("not this run's placeholder");
-      await once(connect(port, "127.0.0.1").end("GET / HTTP/1.1\r\n\r\n").resume(), "close");
-      expect(decided).toHaveBeenLastCalledWith("this is not a PostgreSQL login");
-      expect(dial).not.toHaveBeenCalled();
-    });
-
-    test("the server's own refusal, large results and cancelling come through", async () => {
-      const { sql } = await front(verified());
-      await expect(sql(WHO, { PGDATABASE: "absent" })).rejects.toThrow('"absent" does not exist');
-      expect(await sql("select repeat('x', 1000000)")).toHaveLength(1_000_000);
-      // psql turns the interrupt into a cancel request, on a connection of its own.
-      const interrupt = "\\! (sleep 1; kill -INT $PPID) >/dev/null 2>&1 &";
-      await expect(sql([interrupt, "select pg_sleep(20)"], { PATH: "/bin" })).rejects.toThrow("due to user request");
-    });
+    const who = "select current_user like 'v-%', ssl from pg_stat_ssl where pid = pg_backend_pid()";
+    expect(await psql(who, { PGUSER: "admin" })).toBe("t|t");
+    await expect(psql("drop table notes")).rejects.toThrow("the statement was refused");
   });
 });

@@ -16,7 +16,11 @@ export async function startPostgres() {
   const user = process.getuid?.() === 0 ? { uid: NOBODY, gid: NOBODY } : undefined;
   const data = join(directory, "data");
   if (user) chownSync(directory, NOBODY, NOBODY);
-  await run(`${bin}/initdb`, ["--no-sync", "-U", "admin", "-A", "trust", data], { cwd: "/", env: {}, ...user });
+  await run(`${bin}/initdb`, ["--no-sync", "-E", "UTF8", "-U", "admin", "-A", "trust", data], {
+    cwd: "/",
+    env: {},
+    ...user,
+  });
   const access = [
     "local all all trust",
     "host all admin 127.0.0.1/32 trust",
