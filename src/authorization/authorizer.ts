@@ -58,10 +58,10 @@ export class Authorizer {
   }
 
   async #ask(question: Question, reason: string): Promise<Verdict> {
-    const { actions, target, signal } = question;
+    const { actions, target, signal, deadline } = question;
     const shown = await question.shown();
     const parent = this.#log(question, "ask", reason, question.parent);
-    const answer = await this.#hold({ actions, target, shown, reason, parent, signal });
+    const answer = await this.#hold({ actions, target, shown, reason, parent, signal, deadline });
     // The run may have read something while it waited, for which a rule now denies this.
     const now = this.#decide(question);
     const denied = answer.allowed && now.effect === "deny";

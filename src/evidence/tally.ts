@@ -23,7 +23,8 @@ export class Tally {
   readonly #listed = new Map<string, number>();
 
   add(event: RunEvent): void {
-    if (event.decision === "deny") this.#addRefusal(event);
+    // The gate that asked logs the same refusal.
+    if (event.decision === "deny" && event.type !== "approval") this.#addRefusal(event);
     if (event.decision === "allow" && event.type === "egress") this.#addAttempt(event);
   }
 

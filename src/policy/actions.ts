@@ -79,6 +79,8 @@ export interface Question {
   parent?: number;
   /** Fires when whoever asked has gone. */
   signal?: AbortSignal;
+  /** When whoever asked will give up, if that is known, in milliseconds since 1970. A person is told that time. */
+  deadline?: number;
   /** By default a decision is a `tool` event with `actions`. This replaces or adds to its fields. */
   event?: Partial<EventInput>;
   /** The caller logs the outcome itself, before it acts. A hold is logged in any case. */
