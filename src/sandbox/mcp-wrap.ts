@@ -38,7 +38,7 @@ function pathOf(uri: string): string {
 /** Gives a process whose input and output are the client's end of the protocol. It ends when that input does. */
 export function wrapServer(box: Sandbox, command: readonly string[], options: WrapOptions): SandboxProcess {
   const { name, policy, cwd, tell } = options;
-  const { authorize, observe, record, blame } = box[GATE];
+  const { authorize, observe, record, blame, flush } = box[GATE];
   const server = box.spawn(command, { cwd });
   const [stdin, stdout] = [new PassThrough(), new PassThrough()];
   const relay = new StdioRelay({
@@ -50,6 +50,7 @@ export function wrapServer(box: Sandbox, command: readonly string[], options: Wr
       `changed for the user or for other tools until the user runs: cofferdam apply ${box.id}`,
     isVisible: (uri) => isShown(pathOf(uri), box.workspace, policy),
     working: blame,
+    flush,
     stray: (line) => tell(`the server printed what is no message: ${line}`),
   });
 

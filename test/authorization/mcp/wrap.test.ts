@@ -77,8 +77,11 @@ it("starts from /, and names each call as the cause of what the server then does
   expect(output).toEqual({ stderr: expect.stringMatching(/--workspace DIR.*no message: Starting up/s), errors: [] });
   const events = await logOf();
   for (const name of ["one.example.test", "two.example.test"]) {
-    const { parent } = events.find(({ type, target }) => type === "dns" && target === name);
-    expect(events[parent - 1]).toMatchObject({ target: "mcp:notes/lookup", actions: [{ input: { text: name } }] });
+    const call = { target: "mcp:notes/lookup", actions: [{ input: { text: name } }] };
+    for (const kind of ["dns", "exec"]) {
+      const { parent } = events.find(({ type, target, argv }) => type === kind && (target ?? argv[1]) === name);
+      expect(events[parent - 1]).toMatchObject(call);
+    }
   }
 });
 
