@@ -188,10 +188,22 @@ static void examine(void) {
     if (examine_file(kind)) break;
 }
 
+/* From Linux 6.12, a short time slice gets the processor sooner. Until it does, a signal can interrupt the caller. */
+static void ask_for_short_slices(void) {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice, priority;
+    uint64_t slice_ns, deadline, period;
+  } wish = {sizeof wish, sched_getscheduler(0), .nice = getpriority(PRIO_PROCESS, 0), .slice_ns = 100000};
+  syscall(SYS_sched_setattr, 0, &wish, 0);
+}
+
 void notified_open(int listener, enum renames wanted) {
   renames = wanted;
   proc = MUST(open("/proc", O_PATH | O_CLOEXEC), "open /proc");
   MUST(unshare(CLONE_FS), "give the recorder a root of its own");
+  ask_for_short_slices();
   if (renames) prepare_renames();
   /* From Linux 6.6, the caller hands us its processor, which makes a round trip several times shorter. */
   ioctl(listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);

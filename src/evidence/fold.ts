@@ -4,9 +4,11 @@ import type { EventInput } from "./events.ts";
  * In each period, and for each type of event: how often one is written out, how many different ones, how many more
  * that are new in some wider respect, and how many of the last that were held back.
  */
-export const FOLD = { periodMs: 10_000, alike: 20, kinds: 1000, novel: 50, last: 20 };
+export const FOLD = { periodMs: 10_000, alike: 20, kinds: 1000, novel: 50, last: 16 };
 /** Each time that so much has been written, those numbers are halved. So no flood, however long, fills the log. */
 const HALVED_EVERY = 16 * 1024 ** 2;
+/** After so many halvings a period holds a few events, and those that are longer than this are only counted. */
+const FLOOR = { halvings: 10, longest: 1024 };
 /** Roughly what a line holds beside the event's own texts. */
 const LINE = 250;
 
@@ -59,6 +61,12 @@ class Period {
     return false;
   }
 
+  /** Holds an event back without keeping anything of it. */
+  count(): false {
+    this.#others.count++;
+    return false;
+  }
+
   #isNovel(event: EventInput, share: number): boolean {
     let isNovel = false;
     for (const [index, value] of respectsOf(event).entries()) {
@@ -102,7 +110,9 @@ export class Folder {
     this.#periods.set(group, period);
     const written = this.#written.get(group) ?? 0;
     const key = JSON.stringify([action, target, reason, program, argv]);
-    if (!period.admits(key, event, 0.5 ** Math.min(Math.floor(written / HALVED_EVERY), 16))) return false;
+    const halvings = Math.min(Math.floor(written / HALVED_EVERY), FLOOR.halvings);
+    if (halvings === FLOOR.halvings && key.length > FLOOR.longest) return period.count();
+    if (!period.admits(key, event, 0.5 ** halvings)) return false;
     this.#written.set(group, written + LINE + JSON.stringify(event).length);
     return true;
   }

@@ -26,6 +26,8 @@ const KINDS = [
   "unwatched",
 ] as const;
 const LARGEST = 1 << 15;
+/** Keeping each byte that is not UTF-8 is too slow for a flood of records larger than this. */
+const MOST_EXACT = 1024;
 /** Past this, a recorder that is busy with something slow is not waited for. */
 const FLUSH_WITHIN_MS = 250;
 
@@ -73,7 +75,8 @@ export class Records {
       const [kind, number] = [KINDS[type], payload.readUInt32LE(8)];
       if (!kind) throw new RangeError(`a record of kind ${type}`);
       if (kind === "mark") return this.#settle(number);
-      const [program = "", ...texts] = fields(payload.subarray(12));
+      const bytes = payload.subarray(12);
+      const [program = "", ...texts] = bytes.length > MOST_EXACT ? `${bytes}`.split("\0").slice(0, -1) : fields(bytes);
       const [request, image] = [payload.readUInt32LE(0), payload.readUInt32LE(4)];
       recording?.observe({ kind, pid, request, image, number, program, texts });
     });

@@ -11,11 +11,14 @@ import { describe } from "./sightings.ts";
 const UNRECORDED = Symbol.for("cofferdam.benchmark.unrecorded");
 /** The host's kernel reports a read again, without its process, for this long after the opening was reported. */
 const SAME_READ_MS = 5000;
-/** Of an exec that a flood holds back, so many characters of the arguments are kept in case it turns out to matter. */
-const MOST_HELD = 512;
+/** So many characters of each text are kept of an exec that a flood holds back, in case it turns out to matter. */
+const MOST_HELD = 256;
 
 /** The classes of event that depend on the tier. */
 const CLASSES = ["exec", "syscall", "file"];
+
+/** A copy, since a slice would keep the whole text alive. */
+const shortened = (text = "") => structuredClone(text.length > MOST_HELD ? `${text.slice(0, MOST_HELD)}…` : text);
 
 interface Options {
   capabilities: Capabilities;
@@ -33,6 +36,7 @@ export class Boundary {
   readonly #lineage = new Lineage();
   /** The second bounds the execs that are written late, as the cause of something else. */
   readonly #folders = { events: new Folder(), causes: new Folder() };
+  /** When each watched file was last read. */
   readonly #reads = new Map<string, number>();
   readonly #calls: boolean;
   #writable: string[] = [];
@@ -54,10 +58,12 @@ export class Boundary {
   recording(view: View, workspace: string, concealed: string[]): Recording {
     const { home, overlays, hidden, watched = [] } = view;
     this.#writable = ["/tmp", "/var/tmp", "/dev/shm", home.path, ...overlays.map(({ path }) => path)];
+    const paths = watched.map((path) => (path.startsWith("~/") ? join(home.path, path.slice(2)) : path));
+    for (const path of paths) this.#reads.set(path, -Infinity);
     return {
       calls: this.#calls,
       hidden: [...concealed, ...hidden].map((path) => resolve(workspace, path)),
-      watched: watched.map((path) => (path.startsWith("~/") ? join(home.path, path.slice(2)) : path)),
+      watched: paths,
       observe: (seen) => this.#observe(seen),
     };
   }
@@ -142,7 +148,7 @@ export class Boundary {
 
   #started(seen: Observation): void {
     const [program, cwd, ...words] = this.#redacted([seen.program, ...seen.texts]);
-    const image = this.#lineage.start(seen, program || undefined);
+    const image = this.#lineage.start(seen, shortened(program));
     if (!image) return;
     const unnamed = program ? {} : { reason: "its name and arguments could not be read" };
     const argv = abridge(words);
@@ -150,10 +156,8 @@ export class Boundary {
     if (this.#folders.events.admits(event)) {
       image.seq = this.#write({ ...event, parent: this.#seqOf(image.parent) ?? 1 });
     } else {
-      const all = argv.join("\0");
-      const short = all.length > MOST_HELD ? `${all.slice(0, MOST_HELD)}…`.split("\0") : argv;
-      // A copy, since a slice would keep the whole text alive.
-      image.unwritten = { ...event, argv: structuredClone(short), late: true };
+      const held = { argv: shortened(argv.join("\0")).split("\0"), cwd: shortened(cwd) };
+      image.unwritten = { ...event, ...held, ...this.#processOf(seen, image.program), late: true };
     }
   }
 
@@ -166,10 +170,9 @@ export class Boundary {
       this.limit("pids", { ...this.#processOf(seen, program), parent: this.#seqOf(image) });
       return;
     }
-    const isRead = described.action === "read";
-    const isFirstRead = isRead && !this.#reads.has(`${described.target}`) && this.#reads.size < FOLD.kinds;
-    if (isFirstRead || this.#reads.has(`${described.target}`))
-      this.#reads.set(`${described.target}`, performance.now());
+    const lastRead = described.action === "read" ? this.#reads.get(`${described.target}`) : undefined;
+    if (lastRead !== undefined) this.#reads.set(`${described.target}`, performance.now());
+    const isFirstRead = lastRead === -Infinity;
     const event = { ...described, ...(seen.kind !== "touched" && this.#processOf(seen, program)) };
     // The log folds refusals itself, and tells its listeners of each. No flood keeps a decoy's first read out.
     if (event.decision !== "deny" && !isFirstRead && !this.#folders.events.admits(event)) return;

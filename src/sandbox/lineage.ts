@@ -6,7 +6,7 @@ import type { Observation } from "../isolation/index.ts";
 /** An image that is forgotten leaves its descendants to the program that Cofferdam started. */
 const MOST_KEPT = { images: 20_000, requests: 20_000, destinations: 4096 };
 /** So that a program that replaces itself without end holds no more memory than that. */
-const DEEPEST = 64;
+const DEEPEST = 32;
 /** A call to connect that leads to no connection is forgotten after this long. */
 const CLAIM_LASTS_MS = 2000;
 
@@ -45,10 +45,10 @@ export class Lineage {
   }
 
   /** Gives the new image, unless this is the very exec that Cofferdam asked for, which has its event already. */
-  start(exec: Observation, program: string | undefined): Image | undefined {
+  start(exec: Observation, program: string): Image | undefined {
     const requested = this.#requests.get(exec.request);
     if (requested && exec.image === 0 && requested.program === undefined) {
-      requested.program = program ?? "";
+      requested.program = program;
       return undefined;
     }
     const caller = this.of(exec);
