@@ -24,7 +24,7 @@ await attempt(async () => {
   const unknown = names.find((name) => !Object.hasOwn(PARTS, name));
   if (unknown) throw new SetupError(`there is no part "${unknown}"\n  Choose from: ${Object.keys(PARTS).join(", ")}`);
   await install(TO_BENCHMARK);
-  build();
+  if (!process.env.BENCH_BUILT) build();
 
   const { version } = JSON.parse(readFileSync(join(SRT, "package.json"), "utf8"));
   const machine = `${availableParallelism()} × ${cpus()[0]?.model}, load ${loadavg()[0].toFixed(1)}`;
