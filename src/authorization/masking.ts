@@ -2,6 +2,9 @@
 import type { Recorder } from "../evidence/events.ts";
 import type { Action } from "../policy/actions.ts";
 
+/** More than the log takes of an input. */
+const LARGE = 64 * 1024;
+
 /** Blanks each real credential in a text. */
 export type Mask = (text: string) => string;
 
@@ -15,11 +18,15 @@ function maskJson(value: unknown, mask: Mask): unknown {
   return Object.fromEntries(Object.entries(value).map(([key, item]) => [mask(key), maskJson(item, mask)]));
 }
 
+/** One search of a large input, in place of one for each of a million values. */
+function maskInput(input: Record<string, unknown>, mask: Mask): Record<string, unknown> {
+  const text = JSON.stringify(input);
+  return text.length > LARGE && mask(text) === text ? JSON.parse(text) : (maskJson(input, mask) as typeof input);
+}
+
 export function maskActions(actions: Action[], mask: Mask): Action[] {
   return actions.map((action) =>
-    "input" in action
-      ? { ...action, tool: mask(action.tool), input: maskJson(action.input, mask) as typeof action.input }
-      : action,
+    "input" in action ? { ...action, tool: mask(action.tool), input: maskInput(action.input, mask) } : action,
   );
 }
 

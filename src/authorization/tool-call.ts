@@ -3,6 +3,9 @@ import type { Cause } from "../evidence/cause.ts";
 import type { Question } from "../policy/actions.ts";
 
 const LONGEST_NAME = 256;
+const DEEPEST = 64;
+/** Indenting a large input could multiply its size. */
+const MOST_INDENTED = 64 * 1024;
 
 /** A tool that the host application is about to call. */
 export interface ToolCall extends Cause {
@@ -24,9 +27,15 @@ function faithful(_key: string, value: unknown): unknown {
   return value;
 }
 
+function isTooDeep(value: unknown, room: number): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return room === 0 || Object.values(value).some((inner) => isTooDeep(inner, room - 1));
+}
+
 function copy(input: unknown): Record<string, unknown> {
   try {
     const value = JSON.parse(JSON.stringify(input, faithful));
+    if (isTooDeep(value, DEEPEST)) throw new Error(`it is nested more than ${DEEPEST} deep`);
     if (typeof value === "object" && value !== null && !Array.isArray(value)) return value;
     throw new Error("it is not an object");
   } catch (error) {
@@ -45,7 +54,7 @@ export function toolQuestion({ tool, input: given = {}, signal }: ToolCall): Que
   return {
     actions: [{ kind: "tool", tool, input }],
     target: tool,
-    shown: () => ({ tool, input: JSON.stringify(input, null, 2) }),
+    shown: () => ({ tool, input: JSON.stringify(input, null, JSON.stringify(input).length > MOST_INDENTED ? 0 : 2) }),
     signal,
   };
 }

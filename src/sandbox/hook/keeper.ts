@@ -121,7 +121,7 @@ export async function keep({ key, number, digest, policy, agent: agentProcess }:
       // A call that comes as the run ends is the next keeper's.
       if (over || payload.moment === "end") return end("closed");
       lastCall = performance.now();
-      return authorize({ ...hookQuestion(payload, "host", gone), ...{ deadline } });
+      return authorize({ ...hookQuestion(payload, "host", gone), deadline });
     };
     stopListening = await listenForControl(runDirectory(id), {
       approvals: (request, gone) =>

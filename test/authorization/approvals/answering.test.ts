@@ -90,7 +90,8 @@ test("G4: a real credential in a tool's input reaches neither the log nor a prom
 test("a call that JSON cannot show truly is refused", async () => {
   const loop = {};
   loop.self = loop;
-  for (const input of [{ to: new Map([[1, 2]]) }, { n: Number.NaN }, { n: 1n }, loop, [], null, "text"]) {
+  const deep = JSON.parse(`{"a":${"[".repeat(64)}${"]".repeat(64)}}`);
+  for (const input of [{ to: new Map([[1, 2]]) }, { n: Number.NaN }, { n: 1n }, loop, deep, [], null, "text"]) {
     await expect(box.authorize({ tool: "shell", input })).rejects.toThrow(/cannot be judged/);
   }
   await expect(box.authorize({ input: {} })).rejects.toThrow(/names no tool/);

@@ -43,8 +43,9 @@ test("--watch takes only what is typed for the prompt that is showing", async ()
   type("y\r");
   await shows(/the end.*Some of it had been cut.*\]$/s);
   expect(box.approvals()).toHaveLength(1);
-  type("y\r");
+  type("y 5\r");
   expect((await second).allowed).toBe(true);
+  expect(box.events().findLast(({ type }) => type === "approval")).toMatchObject({ via: "cli", uses: 5 });
 
   const third = box.authorize({ tool: "third" });
   await prompts();
