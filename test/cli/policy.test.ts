@@ -1,8 +1,10 @@
 import { readFileSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { CLI, cli, directory, logOf, on, Sandbox, sandbox, start } from "../conformance/harness.ts";
-import { startUpstream } from "../support/upstream.ts";
+import { startPostgres } from "../support/servers/postgres.ts";
+import { listen, startUpstream } from "../support/upstream.ts";
 
 let api: Awaited<ReturnType<typeof startUpstream>>;
 beforeAll(async () => {
@@ -15,7 +17,7 @@ const curl = (path, ...more) => `curl -s -o /dev/null -w '%{http_code} ' ${more.
 const sources = () => ({ untrusted: [`${api.authority}/web/**`], sensitive: [`${api.authority}/crm/**`] });
 const project = (policy, files = {}) => directory({ "cofferdam.yaml": JSON.stringify(policy), ...files });
 const report = async (args, cwd?) => JSON.parse((await cli(["policy", ...args, "--json"], { cwd })).stdout);
-const refuse = { onApproval: () => ({ approved: false }) };
+const refuse = { onApproval: () => false };
 
 test("check needs no trust, warns of what cannot hold, and exits 1 with the line of a fault", async () => {
   const policy = {
@@ -93,6 +95,41 @@ test("marks hold what would leave, and go with a fork, a snapshot and a continue
   const events = await logOf(box.id);
   const marks = events.filter(({ action }) => action === "mark");
   expect(marks.map(({ mark }) => mark)).toEqual(["untrusted", "sensitive"]);
+});
+
+test("with a real database, reading goes on, copying a secret is held, and an unread connection is cut", async () => {
+  const [postgres, raw] = await Promise.all([startPostgres(), listen(createServer((socket) => socket.resume()))]);
+  onTestFinished(() => Promise.all([postgres.close(), raw.close()]).then(() => {}));
+  await postgres.sql([
+    "create role agent login password 'made-up-password'; create table keys as select 'k' as v",
+    "create table tickets (v text); grant all on keys, tickets to agent",
+  ]);
+  const hosts = [`tcp://${postgres.host}:${postgres.port}`];
+  const login = { from: `file:${directory({ key: "made-up-password" })}/key`, user: "agent", hosts };
+  const policy = {
+    egress: {
+      allow: [...hosts, `tcp://raw.test:${raw.port}`],
+      pin: { [postgres.host]: "127.0.0.1", "raw.test": "127.0.0.1" },
+    },
+    credentials: { PGPASSWORD: { ...login, postgres: { database: "postgres", ca: postgres.caFile } } },
+    authorization: { untrusted: ["workspace"], sensitive: [{ sql: "read", host: postgres.host, tables: "keys" }] },
+  };
+  const box = await sandbox("container", policy, refuse);
+  const listening = box.exec(["bash", "-c", `cat < /dev/tcp/raw.test/${raw.port}`]);
+  await expect.poll(raw.open, { timeout: 30_000 }).toBe(1);
+  const copy = "insert into tickets select v from public.keys";
+  const statements = ["insert into tickets values (1)", copy, "select v from keys", "insert into tickets values (2)"];
+  const psql = `$(ls -d /usr/lib/postgresql/*/bin | tail -1)/psql -XAt ${statements.map((one) => `-c '${one}'`).join(" ")}`;
+  expect((await box.sh(psql)).stdout).toBe("INSERT 0 1\nk\n");
+  expect(await postgres.sql("select v from tickets")).toBe("1");
+  await listening;
+  await box.close();
+  expect(await report(["replay", box.id], project(policy))).toMatchObject({ changes: [], unjudged: [] });
+  const { changes } = await report(["replay", box.id], project({ ...policy, authorization: {} }));
+  expect(changes).toMatchObject([
+    { was: "ask", now: "allow" },
+    { was: "ask", now: "allow" },
+  ]);
 });
 
 test("live rules that would join two domains are refused, even when they race", async () => {

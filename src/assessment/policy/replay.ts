@@ -107,9 +107,10 @@ class Replayer {
     else if (now === was) this.result.same += countOf(event);
     else this.result.changes.push({ seq: event.seq, action, was, now, reason, count: countOf(event) });
 
-    // What would newly ask is taken to be approved, which leads to the most marks.
+    // What would newly ask is taken to be approved, which leads to the most marks. As in a run, a mark stays
+    // though another guard then refuses the action.
     const happens = missing ? was === "allow" : now === "allow" || (now === "ask" && was !== "ask");
-    if (happens && !byOtherGuard) this.#observe(event, actions);
+    if (happens) this.#observe(event, actions);
   }
 
   /** A connection that was refused before any request, or a message that could not be parsed. */
