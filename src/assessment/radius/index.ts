@@ -50,7 +50,7 @@ export function radiusOfPolicy(input: PolicyInput | Policy = {}, options: { star
 }
 
 /** The radius of a run, live or ended, with every rule that it has been given. `reference` is as on the command line. */
-export function radiusOfRun(reference: string): Radius {
+export function radiusOfRun(reference: string, { tenant }: { tenant?: string } = {}): Radius {
   const { id, live } = findRun(reference);
   let granted: Granted | undefined;
   let startedBy: StartedBy = "user";
@@ -74,5 +74,7 @@ export function radiusOfRun(reference: string): Radius {
     );
   }
   const neighbours = live ? liveRuns().flatMap((run) => (run.id === id ? [] : [run.tenant])) : [];
-  return measure(granted, { startedBy, neighbours }, { run: id });
+  // One tenant is not told who else is here.
+  const known = neighbours.filter((other) => other === (tenant ?? other));
+  return measure(granted, { startedBy, neighbours: known }, { run: id });
 }

@@ -15,6 +15,7 @@ import { Plan } from "./plan.ts";
 import { announceApply } from "./recovery.ts";
 import type { Item, Review } from "./review.ts";
 import { select } from "./select.ts";
+import { unshown } from "./shown.ts";
 import { chooseStages, stage } from "./stage.ts";
 import { type Delta, type State, writeState } from "./state.ts";
 import type { ApplyOptions, ApplyResult, FlaggedCommit } from "./types.ts";
@@ -120,6 +121,8 @@ async function applyLocked(review: Review, paths: string[], options: ApplyOption
     else
       plan.conflict(path, "the host's file was hidden", delta.next.type === "file" ? { file: delta.next } : undefined);
   }
+  for (const path of options.shown ? await unshown(review, taken, options.shown) : [])
+    plan.block(path, "the sandbox has changed it since it was shown");
   const implied = impliedBy(review, taken);
   for (const { path, next } of implied)
     if (next.type === "absent" && plan.rely(path)?.isDirectory()) plan.prunings.add(path);

@@ -85,6 +85,8 @@ export interface DiffOptions {
 export interface ApplyOptions {
   /** On a conflict, keep the host's version and write the sandbox's beside it, with `.sandbox` added to its name. */
   keepBoth?: boolean;
+  /** The stamps of the changes that a person read. Any other change that would be applied is then a conflict. */
+  shown?: string[];
 }
 
 export interface ApplyResult {

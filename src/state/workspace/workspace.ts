@@ -8,6 +8,7 @@ import { realOf } from "./places.ts";
 import { journalOf, settleJournal } from "./recovery.ts";
 import type { Review } from "./review.ts";
 import type { Pack } from "./saved.ts";
+import type { ShownChange } from "./shown.ts";
 import { admitWorkspace, type Start, start } from "./start.ts";
 import { hasState, readState, type State, upperOf, writeState } from "./state.ts";
 import type {
@@ -106,6 +107,12 @@ export class Workspace {
   async patch(paths: string[], options: DiffOptions): Promise<Patch> {
     const { makePatch } = await import("./patch.ts");
     return (await this.#review((review) => makePatch(review, paths, options))) ?? { changes: [], parts: [] };
+  }
+
+  /** As `patch`, change by change, each with the stamp that `apply` takes as `shown`. */
+  async show(paths: string[], options: DiffOptions): Promise<ShownChange[]> {
+    const { show } = await import("./patch.ts");
+    return (await this.#review((review) => show(review, paths, options))) ?? [];
   }
 
   /** Writes all changes, or those at `paths`, to the host: wholly or not at all. */

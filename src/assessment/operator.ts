@@ -1,0 +1,117 @@
+/** The operator of this user's state directory. */
+import { CofferdamError } from "../errors.ts";
+import { ancestry } from "../evidence/chain.ts";
+import { verifyLog } from "../evidence/verify.ts";
+import { answerApproval, listApprovals } from "../sandbox/approvals.ts";
+import { kill } from "../sandbox/kill.ts";
+import type { Operator as OperatorOf, RunSummary } from "../sandbox/operator.ts";
+import { claims, findRun, liveRuns, type Run, runIds, workspaceOf } from "../sandbox/runs.ts";
+import { type Opening, openingOf, pageOf, summarize } from "../sandbox/summaries.ts";
+import { type ApplyResult, ConflictError, Workspace } from "../state/workspace/index.ts";
+import { shellWord } from "../text.ts";
+import { type Radius, radiusOfRun } from "./radius/index.ts";
+
+export type * from "../sandbox/operator.ts";
+export type Operator = OperatorOf<Radius>;
+
+const NOTHING: ApplyResult = { applied: [], merged: [], kept: [], beside: [], leftOut: [], flagged: [] };
+
+/** The runs that one tenant may know of, or all. */
+function register(tenant: string | undefined) {
+  // How an ended run began does not change, and a dashboard lists every run again and again.
+  let settled = new Map<string, Opening>();
+
+  function list(all: boolean, prefix = ""): RunSummary[] {
+    const claimed = new Set(claims().map(({ id }) => id));
+    const live = new Map(liveRuns().map((run) => [run.id, run]));
+    const ids = (all ? runIds() : [...live.keys()]).filter((id) => id.startsWith(prefix));
+    const openings = ids.map((id) => [id, settled.get(id) ?? openingOf(id)] as const);
+    if (all && !prefix) settled = new Map(openings.filter(([id, { start }]) => start && !claimed.has(id)));
+    return openings
+      .map(([id, opening]) => summarize(id, live.get(id), opening))
+      .filter((run) => tenant === undefined || run.tenant === tenant)
+      .sort((a, b) => a.started.localeCompare(b.started));
+  }
+
+  /** To a tenant, another's run is as one that does not exist: it makes no prefix ambiguous, and is never `last`. */
+  function find(reference: string): Run {
+    if (tenant === undefined) return findRun(reference);
+    const matches = reference === "last" ? list(true).slice(-1) : reference ? list(true, reference.toLowerCase()) : [];
+    if (matches.length === 1 && matches[0]) return findRun(matches[0].id);
+    const name = shellWord(reference.slice(0, 64));
+    throw new CofferdamError(
+      "run",
+      matches.length ? `${name} begins ${matches.length} runs` : `there is no run ${name}`,
+      {
+        fix: 'Give an id from "cofferdam ps --all", a prefix of only one, or last.',
+      },
+    );
+  }
+
+  return { list, find };
+}
+
+/** Given a `tenant`, it can neither see nor touch the runs of another, nor one whose log no longer names its tenant. */
+export function localOperator({ tenant }: { tenant?: string } = {}): Operator {
+  const { list, find } = register(tenant);
+  const open = (reference: string) => {
+    const { id, directory } = find(reference);
+    const work = Workspace.exists(workspaceOf(directory)) ? Workspace.open(workspaceOf(directory)) : undefined;
+    return { work, place: { run: id, workspace: work?.path } };
+  };
+  return {
+    runs: async ({ all = false } = {}) => list(all),
+    async run(reference) {
+      const { id } = find(reference);
+      const live = liveRuns().find((run) => run.id === id);
+      return summarize(id, live, openingOf(id));
+    },
+    async events(reference, query = {}) {
+      const { id, live } = find(reference);
+      // Whoever ends a run for a silent supervisor still writes to its log.
+      return pageOf(id, live || claims().some((claim) => claim.id === id && claim.phase === "ending"), query);
+    },
+    chain: async (reference, seq) => ancestry(find(reference).id, seq),
+    verify: async (reference, { anchor } = {}) => verifyLog(find(reference).id, anchor),
+    async changes(reference, { paths } = {}) {
+      const { work, place } = open(reference);
+      return { ...place, changes: (await work?.changes(paths)) ?? [] };
+    },
+    async diff(reference, { paths = [], binary } = {}) {
+      const { work, place } = open(reference);
+      return { ...place, changes: (await work?.show(paths, { binary })) ?? [] };
+    },
+    async apply(reference, { paths, keepBoth, shown } = {}) {
+      const { work, place } = open(reference);
+      try {
+        return { ...place, ...((await work?.apply(paths, { keepBoth, shown })) ?? NOTHING), conflicts: [] };
+      } catch (error) {
+        if (!(error instanceof ConflictError)) throw error;
+        return { ...place, ...NOTHING, conflicts: error.conflicts, problem: error.message };
+      }
+    },
+    async discard(reference) {
+      const { id, directory, live } = find(reference);
+      if (live)
+        throw new CofferdamError("run", `run ${id} is still live`, { fix: `End it first: cofferdam kill ${id}` });
+      const discarded = Workspace.exists(workspaceOf(directory));
+      await Workspace.discard(workspaceOf(directory));
+      return { run: id, discarded };
+    },
+    async approvals({ run } = {}) {
+      const silent = new Set<string>();
+      const scope = { tenant, run: run === undefined ? run : find(run).id, onSilent: (id: string) => silent.add(id) };
+      return { held: await listApprovals(scope), silent: [...silent] };
+    },
+    answer: async (id, answer, { via = "api" } = {}) => answerApproval(id, answer, { tenant, via }),
+    radius: async (reference) => radiusOfRun(find(reference).id, { tenant }),
+    async kill(target, options) {
+      const { run, agent, all } = target;
+      const isOneWay = [run, agent ?? target.tenant, all || undefined].filter((way) => way !== undefined).length === 1;
+      // A target that names no way, or two, is refused there.
+      if (tenant === undefined || !isOneWay) return kill(target, options);
+      if (run !== undefined) return kill({ run: find(run).id }, options);
+      return (target.tenant ?? tenant) === tenant ? kill({ agent, tenant }, options) : [];
+    },
+  };
+}
