@@ -97,6 +97,7 @@ export function isPresent(path: string): boolean {
 /** Where a path in the project leads, if a link on the way is absolute or climbs. The engine would follow it. */
 export function throughLinks(directory: string, source: string): string {
   let path = source;
+  if (source.length > 4096) return path;
   for (let hops = 0, done = 1; hops < 40 && /^\.(\/|$)/.test(path) && done < path.split("/").length; ) {
     const segments = path.split("/");
     const head = segments.slice(0, ++done).join("/");
@@ -112,6 +113,7 @@ export function throughLinks(directory: string, source: string): string {
 export class Files {
   readonly suppressions = new Suppressions();
   readonly #reports = new Map<string, FileReport>();
+  readonly #bytesReferenced = new Map<string, number>();
 
   get reports(): FileReport[] {
     return [...this.#reports.values()];
@@ -149,7 +151,11 @@ export class Files {
     try {
       if (!isPresent(path) && !isWithin(resolve(path), tree)) throw new Unreadable("it lies outside the audited tree");
       requireInside(path, tree);
+      const before = this.#bytesReferenced.get(from.file) ?? 0;
+      if (before > 4 * MOST_BYTES)
+        throw new Unreadable(`${formatSize(4 * MOST_BYTES)} of other files have been read for it`);
       const { text, size } = readStart(path, MOST_BYTES);
+      this.#bytesReferenced.set(from.file, before + size);
       if (size > MOST_BYTES) throw tooLarge();
       this.accept(path, text);
       return text;

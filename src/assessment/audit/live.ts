@@ -23,7 +23,17 @@ async function output(program: string, args: string[]): Promise<string> {
     return (await promisify(execFile)(program, args, { maxBuffer: 1 << 29, timeout: 120_000 })).stdout;
   } catch (error) {
     if (errnoOf(error) === "ENOENT") throw new Absent(`${program} is not on PATH`);
-    const said = (error as { stderr?: string }).stderr?.trim().split("\n").at(-1) || "it gave no answer in time";
+    const { stdout = "", stderr = "" } = error as { stdout?: string; stderr?: string };
+    // A container may end between being listed and being inspected.
+    if (
+      stdout.startsWith("[") &&
+      stderr
+        .trim()
+        .split("\n")
+        .every((line) => /no such (container|network|volume)/i.test(line))
+    )
+      return stdout;
+    const said = stderr.trim().split("\n").at(-1) || "it gave no answer in time";
     const isAbsent =
       /current-context is not set/.test(said) ||
       (!process.env.DOCKER_HOST && /Is the docker daemon running|daemon is running/.test(said));

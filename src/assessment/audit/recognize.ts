@@ -14,7 +14,7 @@ import {
   type Syntax,
   syntaxOf,
 } from "./names.ts";
-import { type ComposeFile, composeFile, looksLikeCompose } from "./readers/compose/index.ts";
+import { type ComposeFile, composeFile, isDefaultName, looksLikeCompose } from "./readers/compose/index.ts";
 import { isInspected, readInspected } from "./readers/docker/inspect.ts";
 import { isKubernetes, type KubernetesObject, objectsIn } from "./readers/kubernetes/objects.ts";
 import { readOci } from "./readers/oci.ts";
@@ -107,10 +107,14 @@ async function readDocuments(documents: Node[], source: Source, text: string, ha
     return true;
   }
   if (!first || harvest.onlyKubernetes) return false;
-  const isPipeline = isWorkflow(path) || isGitLabName(path) || (first.peek("jobs").exists && first.peek("on").exists);
+  const isPipeline =
+    isWorkflow(path) ||
+    isGitLabName(path) ||
+    first.peek("jobs").children.some((job) => ["runs-on", "steps", "container"].some((name) => job.peek(name).exists));
   if (
     !isPipeline &&
     (documents.some(looksLikeCompose) ||
+      (named && first.peek("services").isMap) ||
       (isComposeName(path) && ["services", "include", "volumes", "networks"].some((name) => first.peek(name).exists)))
   ) {
     harvest.compose.push(composeFile(source, text, documents));
@@ -187,7 +191,7 @@ async function understand(text: string, source: Source, harvest: Harvest): Promi
     (document) => document.peek("apiVersion").exists && document.peek("spec").exists,
   );
   if (isMisshapen) throw new Unreadable("a document has no kind");
-  if (!harvest.onlyKubernetes && isComposeName(path) && parsed.documents.length > 0)
+  if (!harvest.onlyKubernetes && isDefaultName(path) && !parsed.documents[0]?.isList)
     throw new Unreadable('it has no "services"');
   return false;
 }

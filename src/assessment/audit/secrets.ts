@@ -7,7 +7,7 @@ const TOKEN = new RegExp(
     /gh[pousr]_[A-Za-z\d]{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}/,
     /sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|xox[abeprs]-[\w-]{10,}/,
     /(?:AKIA|ASIA)[A-Z\d]{16}|AIza[\w-]{30,}|(?:hf|npm|gsk)_[A-Za-z\d]{30,}|(?:pypi-|hvs\.|dckr_pat_)[\w-]{24,}/,
-    /eyJ[\w-]{8,2000}\.eyJ[\w.-]{8,}|Bearer [\w.~+/-]{16,}|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[\s\S]*/,
+    /(?<![_-])eyJ[\w-]{8,2000}\.eyJ[\w.-]{8,}|Bearer [\w.~+/-]{16,}|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[\s\S]*/,
   ]
     .map(({ source }) => `(?<![A-Za-z\\d])(?:${source})`)
     .join("|"),

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: fetch.sh DIRECTORY   Puts a Docker engine, a Kubernetes API server and the image local/busybox:1 there.
+# Usage: fetch.sh DIRECTORY   Puts a Docker engine, Compose, a Kubernetes API server and the image local/busybox:1 there.
 # Name that directory in COFFERDAM_LAB. Needs root, apt and micromamba.
 set -euo pipefail
 mkdir -p "$1" && cd "$1"
@@ -26,3 +26,5 @@ fi
 [[ -x kube/bin/kube-apiserver ]] ||
   micromamba create --yes --quiet --prefix "$PWD/kube" --override-channels --channel conda-forge \
     kubernetes-server kubernetes-client etcd
+[[ -x compose/bin/docker-compose ]] ||
+  micromamba create --yes --quiet --prefix "$PWD/compose" --override-channels --channel conda-forge docker-compose

@@ -14,7 +14,7 @@ const LAB = process.env.COFFERDAM_LAB ?? "";
 const NEEDS = { docker: "debs/usr/sbin/dockerd", kubernetes: "kube/bin/kube-apiserver" };
 const NAMESPACES = ["--net", "--mount", "--pid", "--uts", "--cgroup"];
 const ENV = {
-  PATH: ["debs/usr/bin", "debs/usr/sbin", "kube/bin"]
+  PATH: ["debs/usr/bin", "debs/usr/sbin", "kube/bin", "compose/bin"]
     .map((path) => join(LAB, path))
     .concat("/usr/sbin:/usr/bin:/sbin:/bin")
     .join(":"),

@@ -40,7 +40,6 @@ function readScript(node: Node, shell: Shell): void {
 
 /** `{ command: "docker", args: […], env: {…} }`, or the whole command as a list. */
 function readProgram(settings: Node, shell: Shell): void {
-  const environment = settings.peek("env").or(settings.peek("environment"));
   const parts = [
     settings.peek("command").or(settings.peek("path")).or(settings.peek("cmd")),
     settings.peek("args"),
@@ -52,17 +51,7 @@ function readProgram(settings: Node, shell: Shell): void {
   if (program && /^(sudo )?(docker|podman) /.test(program.value)) {
     words.splice(0, 1, ...program.value.split(/ +/).map((value) => ({ value, at: program.at })));
   }
-  const count = shell.workloads.length;
   shell.run(words);
-  // `-e NAME` hands the container what the client's settings give NAME.
-  const passed = new Set(words.map(({ value }) => value.replace(/^(-e|--env)=?/, "")));
-  for (const workload of shell.workloads.slice(count)) {
-    for (const [name, { scalar, at }] of environment.isMap ? environment.entries : []) {
-      if (!passed.has(name) || scalar === undefined) continue;
-      workload.credentials = workload.credentials.filter((credential) => credential.name !== name);
-      addVariable(workload, name, editorVariables(scalar), at);
-    }
-  }
 }
 
 function readJobContainer(name: string, container: Node, shell: Shell): Workload {

@@ -48,6 +48,7 @@ function weigh(path: string, readOnly: boolean): [Severity, string] {
       ? ["high", "read the host's secrets"]
       : ["medium", "read what the host keeps there"];
   if (EVERYTHING.test(path) || SYSTEM.test(path)) return ["critical", "change what the host runs"];
+  if (/^\/dev\/(?!shm)/.test(path)) return ["high", "attack that device's driver in the host's kernel"];
   return [/^(\/var)?\/tmp\/(?!\.X11)./.test(path) ? "medium" : "high", "change the host's files"];
 }
 

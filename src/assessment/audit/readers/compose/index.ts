@@ -30,11 +30,18 @@ export const isDefaultName = (path: string) => DEFAULTS.includes(basename(path))
 
 export function looksLikeCompose(document: Node): boolean {
   const services = document.peek("services");
-  if (services.isMap) return services.children.some((service) => TELLING.some((key) => service.peek(key).exists));
   const keys = document.isMap ? [...document.entries.keys()] : [];
+  const hasOnlyOurs = keys.every((key) =>
+    /^(services|include|name|version|networks|volumes|secrets|configs|models|x-.*)$/.test(key),
+  );
+  if (services.isMap) {
+    // A Helm chart's values often have services with images, among much else.
+    if (!hasOnlyOurs && /values[^/]*$/.test(document.at.file)) return false;
+    return services.children.some((service) => TELLING.some((key) => service.peek(key).exists));
+  }
   const pathOf = (entry: Node) => entry.peek("path").oneOrMore[0]?.scalar ?? entry.scalar ?? "";
   return (
-    keys.every((key) => /^(include|name|version|networks|volumes|x-.*)$/.test(key)) &&
+    hasOnlyOurs &&
     document.peek("include").children.some((entry) => /compose.*\.ya?ml$/.test(pathOf(entry).slice(-200)))
   );
 }

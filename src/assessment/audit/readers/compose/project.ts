@@ -130,10 +130,10 @@ export class Project {
       const key = `${scope.chain.join()}:${path}`;
       if (!this.#parsed.has(key)) this.#parsed.set(key, this.#documents(path, inner, at));
       source = this.#parsed.get(key)?.at(-1) ?? new Node(at);
-      if (path !== at.file) this.used.add(`${path}:${name}`);
     }
     const base = source.get("services").entries.get(name);
     if (!base) throw new Unreadable("it extends a service that is not there", reference.at);
+    if (!this.used.has(base.at.file)) this.used.add(`${base.at.file}:${name}`);
     const merged = merge(this.#extend(base, source, inner, depth + 1), service, this.budget);
     return new Node(service.at, merged.value, service.tag);
   }

@@ -38,7 +38,7 @@ function readStorage(workload: Workload, service: Node, model: Node, { directory
       device,
       at,
     };
-    docker.addMount(workload, { ...mount, source: throughLinks(directory, source) }, workload.at.file);
+    docker.addMount(workload, { ...mount, source: throughLinks(directory, source) }, directory);
   }
   for (const kind of ["secrets", "configs"]) {
     for (const use of service.get(kind).items) {

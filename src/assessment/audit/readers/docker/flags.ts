@@ -24,6 +24,8 @@ export interface Engine extends docker.Surroundings {
   containers: Map<string, Workload>;
   internalNetworks: Set<string>;
   volumeDevices: Map<string, Written>;
+  /** What `-e NAME` would pass on, where the file sets it. */
+  variable?(name: string): Written | undefined;
 }
 
 export function newEngine(where: docker.Surroundings, budget: Budget): Engine {
@@ -129,7 +131,10 @@ function apply(workload: Workload, flags: Flags, engine: Engine): void {
   for (const { value, at } of flags.all("device")) workload.devices.push({ value: value.replace(/:.*/, ""), at });
   for (const rule of flags.all("device-cgroup-rule")) workload.devices.push(rule);
 
-  for (const flag of flags.all("env")) addAssignment(workload, flag);
+  for (const flag of flags.all("env")) {
+    const set = engine.variable?.(flag.value);
+    addAssignment(workload, set && !hasUnknown(set.value) ? { value: `${flag.value}=${set.value}`, at: set.at } : flag);
+  }
   for (const flag of flags.all("env-file")) docker.addEnvFile(workload, flag, engine);
   for (const { at } of flags.on("env-host"))
     workload.credentials.push({ name: "the host's environment", literal: false, at });

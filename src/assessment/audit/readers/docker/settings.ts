@@ -1,7 +1,7 @@
 /** Docker's settings, which its command line, Compose, dev containers and `docker inspect` all spell alike. */
 import { isAbsolute, join } from "node:path";
 import { asUnreadable, type Files } from "../../files.ts";
-import type { Confinement, Limit, Namespace, Place, Severity, Workload, Written } from "../../model.ts";
+import type { Confinement, Limit, Mount, Namespace, Place, Severity, Volume, Workload, Written } from "../../model.ts";
 import { addVariable, splitAssignment } from "../../secrets.ts";
 import { hasUnknown, startsUnknown, unknownsIn, withoutStandIns } from "../../values.ts";
 import { parseEnvFile } from "../compose/variables.ts";
@@ -173,12 +173,12 @@ export function inheritMounts(workload: Workload, donor: Workload | undefined, {
     });
     return;
   }
-  const taken = <Item extends { readOnly: boolean }>(item: Item) => ({
-    ...item,
-    readOnly: item.readOnly || value.endsWith(":ro"),
-  });
-  workload.mounts = [...workload.mounts, ...donor.mounts.map(taken)];
-  workload.volumes = [...workload.volumes, ...donor.volumes.map(taken)];
+  const joined = <Item extends Mount | Volume>(own: Item[], given: Item[]) => {
+    const all = [...own, ...given.map((item) => ({ ...item, readOnly: item.readOnly || value.endsWith(":ro") }))];
+    return [...new Map(all.map((item) => [JSON.stringify(item), item])).values()];
+  };
+  workload.mounts = joined(workload.mounts, donor.mounts);
+  workload.volumes = joined(workload.volumes, donor.volumes);
 }
 
 /** `--pid container:NAME` and its like. */

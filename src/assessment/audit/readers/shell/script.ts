@@ -1,7 +1,7 @@
 /** Follows a shell script's variables, and reads each command in it that starts a container. */
 import { basename } from "node:path";
 import { type Assignment, type Command, forEachChild, parse, type SyntaxNode } from "unbash";
-import { Budget } from "../../limits.ts";
+import { Budget, MOST_DEPTH, tooDeep } from "../../limits.ts";
 import { type Place, Unreadable, type Workload, type Written } from "../../model.ts";
 import { lineFinder } from "../../syntax/tree.ts";
 import { unknown } from "../../values.ts";
@@ -13,7 +13,7 @@ import { type Expansion, expand, type Value } from "./words.ts";
 const SAYS =
   /^@?(echo|printf|e?grep|rg|man|which|type|git|apt(-get)?|systemctl|:|log\w*|info|warn|error|die|Write-\w+)$/;
 /** Their arguments, or their input, are a script. */
-const RUNS = /^((ba|da|z|k|a)?sh|ssh|su|sg|runuser|eval|alias|watch|trap|cmd|powershell|pwsh)(\.exe)?$/;
+const RUNS = /^((ba|da|z|k|a)?sh|ssh|su|sg|runuser|eval|watch|trap|cmd|powershell|pwsh)(\.exe)?$/;
 /** What is inside these may not run, so a variable that it sets may keep its earlier value. */
 const BRANCHES = new Set(["If", "Case", "AndOr", "For", "While", "Function", "Subshell"]);
 const MOST_ALTERNATIVES = 16;
@@ -27,7 +27,7 @@ export class Shell {
   #depth = 0;
 
   constructor(where: Surroundings) {
-    this.engine = newEngine(where, new Budget());
+    this.engine = { ...newEngine(where, new Budget()), variable: (name) => this.#variables[name]?.at(-1)?.[0] };
   }
 
   /** Runs `action` with these variables set, and then forgets whatever it has set. */
@@ -55,7 +55,9 @@ export class Shell {
     const lineOf = lineFinder(text, start.line);
     const functions: (() => void)[] = [];
     let fault: Place | undefined;
-    const visit = (node: SyntaxNode, placeOf: Expansion["placeOf"], isBranch: boolean): void => {
+    const visit = (node: SyntaxNode, placeOf: Expansion["placeOf"], isBranch: boolean, depth: number): void => {
+      // Each substitution is parsed when it is first looked at, and the parser sets no limit across them.
+      if (depth > MOST_DEPTH) throw tooDeep(placeOf(node.pos));
       // Inside escaped backticks, offsets count from the backtick.
       const place = node.type === "Script" && node.source ? () => placeOf(0) : placeOf;
       if (node.type === "Script" && node.errors?.[0]) fault ??= place(node.errors[0].pos);
@@ -63,13 +65,14 @@ export class Shell {
         const words = node.wordlist?.flatMap((word) => expand(word, this.#context(place, -1).context));
         this.#set(node.name.value, words?.map((word) => [word]) ?? [], place(node.pos));
       }
-      const descend = () => forEachChild(node, (child) => visit(child, place, isBranch || BRANCHES.has(node.type)));
+      const descend = () =>
+        forEachChild(node, (child) => visit(child, place, isBranch || BRANCHES.has(node.type), depth + 1));
       // A function runs later, when the variables below it are set.
       if (node.type === "Function") functions.push(descend);
       else descend();
       if (node.type === "Command") this.#command(node, place, isBranch);
     };
-    visit(parse(text), (offset) => ({ file: start.file, line: lineOf(offset) }), false);
+    visit(parse(text), (offset) => ({ file: start.file, line: lineOf(offset) }), false, 0);
     for (const body of functions) body();
     return fault;
   }
@@ -85,8 +88,7 @@ export class Shell {
     const workload = start < 0 ? undefined : readCommandLine(words.slice(start), this.engine);
     if (workload) this.workloads.push(workload);
     else if (words.some(({ value }) => RUNS.test(basename(value)))) {
-      for (const { value, at } of words)
-        this.#nested(first.value === "alias" ? value.replace(/^[^=]*=/, "") : value, at);
+      for (const { value, at } of words) this.#nested(value, at);
     }
   }
 
@@ -149,6 +151,9 @@ export class Shell {
     const { name, args, prefix, redirects } = command;
     for (const node of name ? args : prefix) if (node.type === "Assignment") this.#assign(node, placeOf, isBranch);
     if (!name) return;
+    for (const node of name.value === "alias" ? args : []) {
+      if (node.type === "Assignment" && node.value.type === "Word") this.#nested(node.value.value, placeOf(node.pos));
+    }
     const written = [name, ...args].filter((node) => node.type === "Word");
     for (const words of this.#eachChoice(placeOf, (context) => written.flatMap((word) => expand(word, context)))
       .results) {
@@ -156,7 +161,10 @@ export class Shell {
       if (program?.value === "cd" && first && /^[/~]/.test(first.value) && !isBranch)
         this.#set("PWD", [[first]], first.at);
       if (program?.value === "read") for (const { value, at } of words.slice(1)) this.#set(value, [], at);
-      this.run(words);
+      this.scoped([], () => {
+        for (const node of prefix) if (node.type === "Assignment") this.#assign(node, placeOf, false);
+        this.run(words);
+      });
     }
     if (!written.some(({ value }) => RUNS.test(basename(value)))) return;
     for (const input of redirects) if (input.type === "HereDoc") this.#nested(input.body.text, placeOf(input.body.pos));
