@@ -7,7 +7,7 @@ import { CLI } from "../../scripts/lib/process.mjs";
 import { compare } from "../compare.mjs";
 
 const HOST = "db.example.test";
-const SECONDS = 3;
+const SECONDS = 2;
 
 export async function postgres(stage) {
   const { bin, port, password, close } = await startDatabase();

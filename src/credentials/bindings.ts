@@ -61,7 +61,9 @@ export class Bindings {
     const postgres = postgresOf(credential);
     if (postgres) {
       const { forPostgres } = await import("./postgres/index.ts");
-      binding.supply = await forPostgres(binding.supply, credential, postgres, context);
+      binding.supply = await forPostgres(binding.supply, credential, postgres, context, (destination) =>
+        boundTo(this.#all, destination).flatMap(({ supply }) => supply.database ?? []),
+      );
     }
     const { supply } = binding;
     if (supply.serve) this.#served.push({ name, credential, serve: supply.serve });
@@ -80,7 +82,10 @@ export class Bindings {
 
   terminator(destination: Destination): ReturnType<CredentialPort["terminator"]> {
     const [bound] = boundTo(this.#served, destination);
-    if (bound) return this.#tunnels.terminator(bound.name, destination, bound.serve);
+    if (bound) {
+      const watches = postgresOf(bound.credential) !== undefined;
+      return Object.assign(this.#tunnels.terminator(bound.name, destination, bound.serve), { watches });
+    }
     const [inspected] = boundTo(this.#bindings, destination);
     return inspected && this.#tunnels.terminator(inspected.name, destination, refuseUnread);
   }

@@ -3,6 +3,7 @@ import type { Recorder } from "../evidence/events.ts";
 import type { DatabasePort } from "../policy/credentials/postgres.ts";
 import type { GuestSetup, HttpRequest, Outbound, PushPort, Refusal } from "../policy/ports.ts";
 import { printable } from "../text.ts";
+import type { Service } from "./postgres/serve.ts";
 import type { Secrets } from "./scrubber.ts";
 import type { Tunnel } from "./tunnels.ts";
 
@@ -45,6 +46,8 @@ export interface Supply {
   sign?(request: HttpRequest): Promise<Outbound | Refusal>;
   /** Takes the place of `value` where the credential is bound to `tcp://` hosts. */
   serve?(tunnel: Tunnel): Promise<void>;
+  /** Where `serve` logs in to PostgreSQL. */
+  database?: Service;
   /** Where a login is refreshed. */
   tokenEndpoint?: {
     serves(request: HttpRequest): boolean;

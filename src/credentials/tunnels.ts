@@ -28,7 +28,7 @@ export class Tunnels {
     name: string,
     destination: Destination,
     serve: (tunnel: Tunnel) => Promise<void>,
-  ): ReturnType<CredentialPort["terminator"]> {
+  ): NonNullable<ReturnType<CredentialPort["terminator"]>> {
     const { record, ended } = this.#context;
     const host = `${destination.host}:${destination.port}`;
     const checkAlive = () => {

@@ -3,12 +3,10 @@ import type { Recorder } from "../evidence/events.ts";
 import type { Authorize } from "../policy/actions.ts";
 import type { DatabaseGate, DatabasePort } from "../policy/credentials/postgres.ts";
 import { hostMatches } from "../policy/egress/host.ts";
-import type { WatchPort } from "../policy/ports.ts";
 
-interface Parts extends Pick<DatabasePort, "certificate"> {
+interface Parts extends Pick<DatabasePort, "certificate" | "watch"> {
   authorize: Authorize;
   record: Recorder;
-  watch: WatchPort | undefined;
   pin: Record<string, string>;
 }
 
@@ -16,9 +14,10 @@ export function databasePort({ authorize, record, watch, pin, certificate }: Par
   let gate: Promise<DatabaseGate> | undefined;
   return {
     certificate,
+    watch,
     gate() {
       gate ??= import("../authorization/postgres/index.ts").then(({ createPostgresGate }) =>
-        createPostgresGate(authorize, record, watch),
+        createPostgresGate(authorize, record),
       );
       return gate;
     },

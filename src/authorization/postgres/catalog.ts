@@ -1,6 +1,6 @@
 /** One connection's prepared statements and portals, and what running something comes to, given those. */
 import type { Deed, Statement } from "./classify.ts";
-import { nameOf } from "./messages.ts";
+import { nameOf, shortName } from "./messages.ts";
 import { type Change, Names } from "./names.ts";
 import { Problem } from "./problem.ts";
 
@@ -21,8 +21,8 @@ export interface Portal extends Prepared {
 
 export interface Plan {
   deeds: Deed[];
-  /** The texts of the prepared statements that it runs, by name. */
-  runs?: Map<string, string>;
+  /** What it runs by name. */
+  runs?: (Prepared | Portal)[];
   copies: number;
   /** The memory that its definitions would hold. */
   defines?: number;
@@ -33,8 +33,8 @@ export interface Plan {
 /** A name in a text takes more memory once it is parsed. */
 export const sizeOf = (text: string) => 4 * text.length;
 
-const managesNames = ({ executes, prepares, deallocates }: Statement) =>
-  executes !== undefined || prepares !== undefined || deallocates !== undefined;
+const usesNames = ({ executes, fetches, prepares, deallocates }: Statement) =>
+  (executes ?? fetches ?? prepares ?? deallocates) !== undefined;
 
 export class Catalog {
   /** PREPARE and the protocol's Parse share one set of names. */
@@ -61,36 +61,37 @@ export class Catalog {
 
   plan(text: string, statements: Statement[], batch: number): Plan {
     const [only] = statements;
-    if (only && statements.length === 1 && !managesNames(only)) {
+    if (only && statements.length === 1 && !usesNames(only))
       return { deeds: only.deeds, copies: only.copiesIn ? 1 : 0 };
-    }
     const defined = new Map<string, Prepared>();
-    const seen = new Set<Prepared>();
-    const runs = new Map<string, string>();
-    const deeds = new Map<string, Deed>();
-    const steps = statements.map((statement): (() => Change) | undefined => {
-      const { executes, prepares, deallocates } = statement;
-      let inner: Statement[] = [];
-      if (executes !== undefined) {
-        const prepared = defined.get(nameOf(executes)) ?? this.statement(nameOf(executes), batch);
-        inner = seen.has(prepared) ? [] : prepared.statements;
-        seen.add(prepared);
-        if (inner.some((one) => managesNames(one) || one.copiesIn)) {
-          throw new Problem("unsupported", "EXECUTE cannot run a PREPARE, EXECUTE, DEALLOCATE or COPY FROM STDIN");
-        }
-        if (prepared.text !== text) runs.set(executes, prepared.text);
-      }
-      for (const deed of [statement, ...inner].flatMap((one) => one.deeds)) deeds.set(keyOf(deed), deed);
+    const runs = new Set<Prepared | Portal>();
+    const steps = statements.map(({ executes, fetches, prepares, deallocates }): (() => Change) | undefined => {
+      if (executes !== undefined) runs.add(defined.get(executes) ?? this.statement(nameOf(executes), batch));
+      // Any other cursor was decided on when it was declared.
+      const portal = fetches === undefined ? undefined : this.portals.get(fetches, batch);
+      if (portal && !portal.begun) runs.add(portal);
       if (deallocates !== undefined) return () => this.#removal(deallocates);
       if (!prepares) return undefined;
-      const name = nameOf(prepares.name);
+      const name = shortName(nameOf(prepares.name));
       const prepared = { text, size: sizeOf(text), statements: [prepares.statement] };
       defined.set(name, prepared);
       return () => this.statements.propose(name, prepared, batch);
     });
-    const copies = statements.filter(({ copiesIn }) => copiesIn).length;
-    const defines = defined.size * sizeOf(text);
-    return { deeds: [...deeds.values()], runs, copies, defines, propose: () => steps.map((step) => step?.()) };
+    const inner = [...runs].flatMap((run) => run.statements);
+    if (inner.some((one) => usesNames(one) || one.copiesIn)) {
+      throw new Problem(
+        "unsupported",
+        "EXECUTE and FETCH cannot run each other, PREPARE, DEALLOCATE or COPY FROM STDIN",
+      );
+    }
+    const deeds = new Map([...statements, ...inner].flatMap((one) => one.deeds).map((deed) => [keyOf(deed), deed]));
+    return {
+      deeds: [...deeds.values()],
+      runs: [...runs],
+      copies: statements.filter(({ copiesIn }) => copiesIn).length,
+      defines: defined.size * sizeOf(text),
+      propose: () => steps.map((step) => step?.()),
+    };
   }
 
   #removal(name: string | true): Change {

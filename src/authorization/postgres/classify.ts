@@ -11,11 +11,15 @@ export interface Statement {
   deeds: Deed[];
   /** The prepared statement that it runs. */
   executes?: string;
+  /** The cursor that it reads from, which may be a portal that has not run yet. */
+  fetches?: string;
   prepares?: { name: string; statement: Statement };
   /** The prepared statement that it removes, or true for all. */
   deallocates?: string | true;
   /** `COPY FROM STDIN`, which changes how the server reads the messages after it. */
   copiesIn?: boolean;
+  /** A query with an opaque function. The planner may call that, so the query has begun once it is bound. */
+  runsAtBind?: boolean;
   /** The same text with other numbers and strings in it would do the same. */
   general?: boolean;
 }
@@ -44,6 +48,8 @@ class Walk {
     const [type, fields] = unwrap(node);
     this.statement.general = QUERIES.has(type);
     this.#node(type, fields);
+    this.statement.runsAtBind =
+      QUERIES.has(type) && [...this.#deeds.values()].some(({ effect }) => effect === "opaque");
     if (this.#deeds.size === 0) this.#add("read", "SELECT");
     this.statement.deeds = [...this.#deeds.values()].map((deed) => ({ ...deed, tables: [...deed.tables] }));
   }
@@ -163,6 +169,7 @@ class Walk {
   }
 
   #noteParts(type: string, fields: Fields, tables: Set<string>): void {
+    if (type === "FetchStmt") this.statement.fetches = String(fields.portalname);
     if (type === "DeallocateStmt") this.statement.deallocates = fields.name === undefined || String(fields.name);
     if (type === "DiscardStmt" && fields.target === "DISCARD_ALL") this.statement.deallocates = true;
     if (type === "AlterTableStmt") {

@@ -1,7 +1,6 @@
 /** Moves one connection's bytes, in both directions and no faster than each side takes them. */
 import { messageOf } from "../../errors.ts";
 import type { DatabaseLogin } from "../../policy/credentials/postgres.ts";
-import type { Refusal } from "../../policy/ports.ts";
 import { Inbox } from "./inbox.ts";
 import type { Judge } from "./judge.ts";
 import { Problem } from "./problem.ts";
@@ -16,8 +15,6 @@ export interface Tools {
   reader: Reader;
   judge: Judge;
   hasRoom(bytes: number): boolean;
-  /** Sees what the client sends. */
-  look?(piece: Buffer): Refusal | undefined;
 }
 
 export class Connection {
@@ -72,13 +69,19 @@ export class Connection {
   #fromClient(chunk: Buffer): void {
     if (this.#over) return;
     try {
-      const refusal = this.#tools.look?.(chunk);
-      if (refusal) throw new Problem("denied", refusal.refused);
+      this.#look(chunk);
       this.#inbox.push(chunk);
       this.#pump();
     } catch (error) {
       this.#fail(error);
     }
+  }
+
+  #look(piece: Buffer): void {
+    const refusal = this.#login.look?.(piece);
+    if (!refusal) return;
+    this.#outgoing = [];
+    throw new Problem("denied", refusal.refused);
   }
 
   #fromServer(chunk: Buffer): void {
@@ -121,13 +124,14 @@ export class Connection {
 
   #await(handled: Promise<void>): void {
     this.#waiting = true;
-    handled.then(
-      () => {
+    handled
+      .then(() => {
+        // The run may have been frozen in the meantime.
+        this.#look(Buffer.alloc(0));
         this.#waiting = false;
         this.#pump();
-      },
-      (error) => this.#fail(error),
-    );
+      })
+      .catch((error) => this.#fail(error));
   }
 
   #flush(): void {

@@ -2,7 +2,6 @@
 import type { Recorder } from "../../evidence/events.ts";
 import type { Authorize } from "../../policy/actions.ts";
 import type { DatabaseGate } from "../../policy/credentials/postgres.ts";
-import type { WatchPort } from "../../policy/ports.ts";
 import { Connection } from "./connection.ts";
 import { Judge } from "./judge.ts";
 import { loadParser } from "./parse.ts";
@@ -11,21 +10,16 @@ import { Reader } from "./reader.ts";
 /** Of messages and prepared statements, for all of a run's connections. */
 const MOST_HELD = 256 * 1024 * 1024;
 
-export async function createPostgresGate(
-  authorize: Authorize,
-  record: Recorder,
-  watch?: WatchPort,
-): Promise<DatabaseGate> {
+export async function createPostgresGate(authorize: Authorize, record: Recorder): Promise<DatabaseGate> {
   await loadParser();
   const reader = new Reader();
   const open = new Map<Connection, string>();
   const hasRoom = (bytes: number) => [...open.keys()].reduce((sum, { size }) => sum + size, bytes) <= MOST_HELD;
   return {
     async serve(login) {
-      const { destination, parent } = login;
+      const { destination } = login;
       const judge = new Judge(authorize, record, login);
-      const look = watch?.stream(destination, undefined, parent);
-      const connection = new Connection(login, { reader, judge, hasRoom, look });
+      const connection = new Connection(login, { reader, judge, hasRoom });
       open.set(connection, `${destination.host}:${destination.port}`);
       await connection.closed;
       open.delete(connection);

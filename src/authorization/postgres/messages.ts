@@ -13,6 +13,12 @@ export function nameOf(name: string): string {
   throw new Problem("unsupported", "the name of a prepared statement or a portal must be ASCII");
 }
 
+/** For a name that SQL can define or run unasked. The parser cuts a longer one where a character ends, by the encoding. */
+export function shortName(name: string): string {
+  if (name.length <= NAME_LENGTH - 4) return name;
+  throw new Problem("unsupported", `the name of a portal, or in a PREPARE, has at most ${NAME_LENGTH - 4} characters`);
+}
+
 class Cursor {
   readonly #bytes: Buffer;
   #at = 5;
@@ -79,7 +85,7 @@ export function readParse(bytes: Buffer): { name: string; text: string } {
 
 export function readBind(bytes: Buffer): { portal: string; statement: string } {
   const cursor = new Cursor(bytes);
-  const fields = { portal: cursor.name(), statement: cursor.name() };
+  const fields = { portal: shortName(cursor.name()), statement: cursor.name() };
   cursor.values();
   cursor.skip(2 * cursor.int16());
   return cursor.end(fields);

@@ -2,6 +2,7 @@
  * What the server has under each name of a prepared statement or a portal. To believe in one that the server has lost is
  * harmless. To take one for another is not, so a definition counts only once the server has confirmed it.
  */
+import { isDeepStrictEqual } from "node:util";
 
 /** Told, in the order of the messages, what the server did. `unsure` means that it may have been done. */
 export type Change = (outcome: "done" | "failed" | "unsure") => void;
@@ -11,7 +12,7 @@ export const NOT_YET = Symbol("not yet");
 
 const OVERHEAD = 512;
 
-export class Names<T extends { size: number; text: string }> {
+export class Names<T extends { size: number }> {
   /** Roughly, the memory that is held. */
   size = 0;
   readonly #confirmed = new Map<string, T>();
@@ -30,7 +31,7 @@ export class Names<T extends { size: number; text: string }> {
     this.size += value.size + OVERHEAD;
     return (outcome) => {
       if (this.#proposed.get(name) === proposal) this.#proposed.delete(name);
-      if (outcome === "done" || (outcome === "unsure" && this.#confirmed.get(name)?.text !== value.text)) {
+      if (outcome === "done" || (outcome === "unsure" && !isDeepStrictEqual(this.#confirmed.get(name), value))) {
         this.forget(name);
       }
       if (outcome === "done") this.#confirmed.set(name, value);

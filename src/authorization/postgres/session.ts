@@ -1,5 +1,6 @@
 /** Decides what becomes of each of a client's messages. */
 import { randomBytes } from "node:crypto";
+import { once } from "node:events";
 import { frame } from "../../postgres-wire.ts";
 import { Catalog, type Plan, sizeOf } from "./catalog.ts";
 import type { Statement } from "./classify.ts";
@@ -120,7 +121,10 @@ export class Session {
         const { text, size, statements } = catalog.statement(names.statement, batch);
         const portal = { text, statements, size: size + bytes.length, bind: bytes.toString("latin1") };
         if (names.portal) this.#requireRoom(portal.size);
-        return this.#send(bytes, { type, changes: [catalog.portals.propose(names.portal, portal, batch)] });
+        const begun = statements.some(({ runsAtBind }) => runsAtBind);
+        const propose = () => [catalog.portals.propose(names.portal, { ...portal, begun }, batch)];
+        if (!begun) return this.#send(bytes, { type, changes: propose() });
+        return this.#run(message, { ...catalog.plan(text, statements, batch), propose }, text, portal.bind);
       }
       case "E": {
         const portal = catalog.portal(readExecute(bytes), batch);
@@ -204,7 +208,7 @@ export class Session {
   #run(message: Message, plan: Plan, text: string, values?: string, suspended?: () => void): Handled {
     const { type, bytes } = message;
     const forward = () =>
-      this.#send(bytes, { type, runs: true, changes: plan.propose?.(), copies: plan.copies, suspended });
+      this.#send(bytes, { type, runs: type !== "B", changes: plan.propose?.(), copies: plan.copies, suspended });
     if (this.#closed) return;
     if (plan.deeds.length === 0) return forward();
     if (plan.defines) this.#requireRoom(plan.defines);
@@ -225,12 +229,14 @@ export class Session {
   }
 
   /** It waits for what went before, so that an approved statement runs at once, and nobody is asked about a skipped one. */
-  async #show({ runs = new Map() }: Plan, statement: string, values?: string): Promise<Record<string, string>> {
-    await this.#caughtUp();
+  async #show({ runs = [] }: Plan, statement: string, values?: string): Promise<Record<string, string>> {
+    await Promise.race([this.#caughtUp(), once(this.#withdrawal.signal, "abort")]);
     this.#holding = true;
     if (this.ledger.skipping) this.withdraw();
-    const parameters = values && showValues(Buffer.from(values, "latin1"));
-    const prepared = [...new Set(runs.values())].join("\n\n");
+    const show = (bind?: string) => (bind ? showValues(Buffer.from(bind, "latin1")) : "");
+    const parameters = show(values);
+    const texts = runs.map((run) => ("bind" in run ? `${run.text}\n${show(run.bind)}` : run.text));
+    const prepared = [...new Set(texts)].filter((text) => text !== statement).join("\n\n");
     return {
       database: this.#line.database,
       statement,

@@ -5,10 +5,11 @@ import { hostCertificates, pemCertificates } from "../../host-trust.ts";
 import type { Credential } from "../../policy/credentials/index.ts";
 import type { PostgresSettings } from "../../policy/credentials/postgres.ts";
 import type { TcpRule } from "../../policy/egress/index.ts";
+import type { Destination } from "../../policy/ports.ts";
 import { makePlaceholder } from "../placeholder.ts";
 import { readSecret } from "../sources.ts";
 import type { Supply, SupplyContext } from "../supply.ts";
-import { servePostgres } from "./serve.ts";
+import { type Service, servePostgres } from "./serve.ts";
 import { isUrl, readUrl, standInUrl } from "./url.ts";
 
 async function trustOf({ ca }: PostgresSettings): Promise<SecureContext> {
@@ -25,6 +26,7 @@ export async function forPostgres(
   credential: Credential,
   settings: PostgresSettings,
   { name, secrets, databases }: SupplyContext,
+  servicesAt: (destination: Destination) => Service[],
 ): Promise<Supply> {
   const { login } = supply;
   if (!databases || !login) throw new CofferdamError("credential", "there is no gate for its statements");
@@ -54,11 +56,7 @@ export async function forPostgres(
       ? standInUrl(first.url, { user: first.user, placeholder, database, host: only })
       : placeholder,
     setup: { env: { ...(name === "PGPASSWORD" && libpq), ...supply.setup?.env } },
-    async serve(tunnel) {
-      const { host } = tunnel.destination;
-      const identity = () => createSecureContext(databases.certificate(host));
-      const service = { placeholder, account, database, identity, trust: secures(host) ? trust : undefined };
-      await servePostgres(tunnel, { ...service, gate: await databases.gate() });
-    },
+    database: { name, placeholder, account, database, trustFor: (host) => (secures(host) ? trust : undefined) },
+    serve: (tunnel) => servePostgres(tunnel, servicesAt(tunnel.destination), databases),
   };
 }

@@ -5,7 +5,12 @@ import { frame } from "../../postgres-wire.ts";
 /** The server cuts a longer name short, and would open another database than the one that is decided on. */
 const LONGEST_NAME = 63;
 
-export function rewriteStartup(packet: Buffer, user: string, only?: string): { database: string; startup: Buffer } {
+interface Startup {
+  version: Buffer;
+  given: Map<string, string>;
+}
+
+export function readStartup(packet: Buffer): Startup {
   const text = packet.toString("utf8", 4);
   const pairs = [...text.matchAll(/([^\0]+)\0([^\0]*)\0/gy)];
   const whole = `${pairs.map(([pair]) => pair).join("")}\0` === text && isUtf8(packet.subarray(4));
@@ -17,10 +22,15 @@ export function rewriteStartup(packet: Buffer, user: string, only?: string): { d
   if ([...given.keys()].some((name) => name.startsWith("_pq_."))) {
     throw new Error("the gate knows no extension of the protocol. Connect without _pq_ options");
   }
+  return { version: packet.subarray(0, 4), given };
+}
+
+/** `only` is the one database that may be opened, if there is one. */
+export function writeStartup({ version, given }: Startup, user: string, only?: string) {
   const database = given.get("database") || (only ?? user);
   if (Buffer.byteLength(database) > LONGEST_NAME)
     throw new Error(`a database's name has at most ${LONGEST_NAME} bytes`);
   if (only !== undefined && database !== only) throw new Error(`this credential is for the database ${only} alone`);
   given.set("user", user).set("database", database).delete("replication");
-  return { database, startup: frame("", packet.subarray(0, 4), ...[...given].flat().map((word) => `${word}\0`), "\0") };
+  return { database, startup: frame("", version, ...[...given].flat().map((word) => `${word}\0`), "\0") };
 }

@@ -19,6 +19,8 @@ export function readUrl(text: string): ConnectionUrl {
   const fix = "Write postgresql://ROLE:PASSWORD@HOST/DATABASE, with any of %/?#@ in the password percent-encoded";
   try {
     const url = new URL(text);
+    // The end of the password would be taken for something that the sandbox may see.
+    if (`${url.pathname}${url.search}${url.hash}`.includes("@")) throw new URIError("a stray @");
     const part = (query: string, written: string) =>
       url.searchParams.get(query) || decodeURIComponent(written) || undefined;
     const password = part("password", url.password);

@@ -1,7 +1,7 @@
 /** A credential's `postgres` key, and the types through which the broker hands a connection to the gate. */
 import type { Duplex } from "node:stream";
 import * as z from "zod/mini";
-import type { Destination } from "../ports.ts";
+import type { Destination, Refusal, WatchPort } from "../ports.ts";
 
 export const postgresSchema = z.strictObject({
   /** The only database that may be opened. */
@@ -23,6 +23,8 @@ export interface DatabaseLogin {
   user: string;
   /** The event of the login. */
   parent: number | undefined;
+  /** Must see all that the client sends from here on. */
+  look?(piece: Buffer): Refusal | undefined;
 }
 
 export interface DatabaseGate {
@@ -35,6 +37,8 @@ export interface DatabaseGate {
 /** What the broker needs of other layers to serve a database. */
 export interface DatabasePort {
   gate(): Promise<DatabaseGate>;
+  /** Only here are a session's bytes in the clear. */
+  watch: WatchPort | undefined;
   /** From the run's CA, as PEM. */
   certificate(host: string): { cert: string; key: string };
   /** Whether the policy pins the name to a loopback address. */

@@ -1,17 +1,38 @@
 /** The real broker, gate, rules and approvals at a port on loopback, and a client that writes the protocol by hand. */
 import { connect, createServer } from "node:net";
 import pg from "pg";
-import { expect, onTestFinished, vi } from "vitest";
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, vi } from "vitest";
 import { Broker } from "../../../src/credentials/index.ts";
 import { Authority } from "../../../src/egress/tls/authority.ts";
 import { resolvePolicy } from "../../../src/policy/index.ts";
 import { frame, int32 } from "../../../src/postgres-wire.ts";
 import { createAuthorization } from "../../../src/sandbox/authorization.ts";
 import { databasePort } from "../../../src/sandbox/databases.ts";
+import { startPostgres } from "../../support/servers/postgres.ts";
 import { directoryWith } from "../../support/servers/program.ts";
 import { listen } from "../../support/upstream.ts";
 
 export const PASSWORD = "made-up p@ss/word 5e1c";
+
+/** A server for the file, whose table `t` holds 1 and 2 before each test. */
+export function useDatabase() {
+  const postgres = {};
+  beforeAll(async () => {
+    Object.assign(postgres, await startPostgres());
+    await postgres.sql([
+      `create role agent login password '${PASSWORD}'; grant all on schema public to agent`,
+      `set password_encryption = md5; create role old login password '${PASSWORD}'`,
+      ...["create database by_md5", "create database by_password"],
+    ]);
+  });
+  afterAll(() => postgres.close?.());
+  const refill = () =>
+    postgres.sql(`set role agent; drop table if exists t;
+    create table t (n int unique deferrable initially deferred); insert into t values (1), (2)`);
+  beforeEach(async () => void (await refill()));
+  const rows = () => postgres.sql("select string_agg(n::text, ',' order by n) from t");
+  return { postgres, rows };
+}
 
 export async function front(
   postgres,
@@ -21,7 +42,7 @@ export async function front(
   vi.stubEnv("SECRET", secret);
   const hosts = [`tcp://${host}:${postgres.port}`];
   const PGPASSWORD = { from: "env:SECRET", hosts, user: "agent", postgres: {}, ...credential };
-  const policy = resolvePolicy({ credentials: { PGPASSWORD }, ...more.policy }, directoryWith());
+  const policy = resolvePolicy({ credentials: { PGPASSWORD, ...more.others }, ...more.policy }, directoryWith());
   const events = [];
   const record = (event) => events.push(event);
   const { authorize, approvals } = await createAuthorization("run", policy, record);
