@@ -1,7 +1,7 @@
 import { readFileSync, statSync } from "node:fs";
 import { type Comparison, compareRadius } from "../assessment/radius/against.ts";
 import { type Radius, type Reach, radiusOfPolicy, radiusOfRun, type StartedBy } from "../assessment/radius/index.ts";
-import { inspectFile } from "../assessment/radius/load.ts";
+import { inspectFile, inspectText } from "../assessment/radius/load.ts";
 import { CofferdamError } from "../errors.ts";
 import { printable, shellWord } from "../text.ts";
 import { complain, printLines, toJson } from "./output.ts";
@@ -20,10 +20,10 @@ interface Flags {
 const refuse = (message: string, fix: string) => new CofferdamError("policy", message, { fix });
 
 /** Undefined for a file that is not the output of `radius --json`. */
-function savedRadius(file: string): Radius | undefined {
+function savedRadius(file: string, text: string): Radius | undefined {
   let saved: Partial<Radius> | null;
   try {
-    saved = JSON.parse(new TextDecoder().decode(readFileSync(file)));
+    saved = JSON.parse(text);
   } catch {
     return undefined;
   }
@@ -36,8 +36,11 @@ function savedRadius(file: string): Radius | undefined {
 async function baselineOf(reference: string, startedBy: StartedBy): Promise<Radius> {
   const status = statSync(reference, { throwIfNoEntry: false });
   if (!status?.isFile() && /^(?:last|[\da-f]+)$/i.test(reference)) return radiusOfRun(reference);
-  const saved = status?.isFile() && status.size <= LARGEST_BASELINE ? savedRadius(reference) : undefined;
-  return saved ?? radiusOfPolicy(await inspectFile(reference), { startedBy });
+  // A pipe, as from `git show`, can be read only once.
+  const isReadable = status && (status.isFIFO() || (status.isFile() && status.size <= LARGEST_BASELINE));
+  const text = isReadable ? new TextDecoder().decode(readFileSync(reference)) : "";
+  const policy = () => (status?.isFIFO() ? inspectText(reference, text) : inspectFile(reference));
+  return savedRadius(reference, text) ?? radiusOfPolicy(await policy(), { startedBy });
 }
 
 function* describeReach(entry: Reach, label: string): Generator<string> {

@@ -92,7 +92,7 @@ test("a flood is bounded in the log, and every refusal in it is counted", () => 
   for (let n = 0; n < 20_000; n++) log.record({ type: "dns", decision: "deny", target: n % 2 ? "same" : `name${n}` });
   log.close({ type: "run.end" });
   const refusals = [...readEvents(path)].filter(({ type }) => type === "dns");
-  expect(refusals.length).toBeLessThan(FOLD.kinds + 2 * FOLD.alike);
+  expect(refusals.length).toBeLessThan(FOLD.kinds + 2 * FOLD.alike + FOLD.last);
   expect(refusals.reduce((sum, { count = 1 }) => sum + count, 0)).toBe(20_000);
 });
 

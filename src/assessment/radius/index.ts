@@ -2,6 +2,7 @@
 import { CofferdamError } from "../../errors.ts";
 import { logPath } from "../../evidence/head.ts";
 import { readEvents } from "../../evidence/read.ts";
+import { verifyLog } from "../../evidence/verify.ts";
 import { parseRule } from "../../policy/egress/index.ts";
 import { type Granted, grantedBy } from "../../policy/granted.ts";
 import type { Policy, PolicyInput } from "../../policy/types.ts";
@@ -14,6 +15,7 @@ import type { Radius, StartedBy } from "./types.ts";
 export type * from "./types.ts";
 
 const MOST_CHANGES = 5;
+const BY_POLICY = "Give its policy instead: cofferdam radius --policy FILE";
 /** The small addend keeps the order in which floats were summed from deciding a half. */
 const round = (value: number) => Math.round(value * 10 + 1e-6) / 10;
 
@@ -52,9 +54,11 @@ export function radiusOfPolicy(input: PolicyInput | Policy = {}, options: { star
 /** The radius of a run, live or ended, with every rule that it has been given. `reference` is as on the command line. */
 export function radiusOfRun(reference: string, { tenant }: { tenant?: string } = {}): Radius {
   const { id, live } = findRun(reference);
+  const { intact, problem } = verifyLog(id);
+  // A line that was changed may have been a rule, and the answer would then understate.
+  if (!intact) throw new CofferdamError("log", `the log of run ${id} is not intact: ${problem}`, { fix: BY_POLICY });
   let granted: Granted | undefined;
   let startedBy: StartedBy = "user";
-  // A damaged line may have been a rule, so this throws rather than understate.
   for (const event of readEvents(logPath(id))) {
     if (event.type === "run.start") {
       granted = event.grants as Granted | undefined;
@@ -69,7 +73,7 @@ export function radiusOfRun(reference: string, { tenant }: { tenant?: string } =
       "log",
       `the log of run ${id} is from another release, and does not say what it was granted`,
       {
-        fix: "Give its policy instead: cofferdam radius --policy FILE",
+        fix: BY_POLICY,
       },
     );
   }
