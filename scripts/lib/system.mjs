@@ -61,6 +61,7 @@ export const TO_BENCHMARK = {
   ...TO_RUN,
   bubblewrap: program("bwrap"),
   "qemu-system-x86": program("qemu-system-x86_64"),
+  postgresql: systemProgram("pg_createcluster"),
   ripgrep: program("rg"),
   socat: program("socat"),
 };

@@ -130,9 +130,9 @@ export async function relay(
     parent = record({ type: "egress", parent, decision: "allow", target, reason, protocol: "tcp" });
     const route = await finding;
 
-    const look = watch?.stream(destination, undefined, parent);
-    const inspect = look && ((piece: Buffer) => throwIfRefused(look(piece)));
     const terminator = credentials.terminator(destination);
+    const look = terminator?.watches ? undefined : watch?.stream(destination, undefined, parent);
+    const inspect = look && ((piece: Buffer) => throwIfRefused(look(piece)));
     if (terminator) {
       client.allowHalfOpen = false;
       client.setTimeout(caps.idleTime, () => client.destroy());

@@ -72,9 +72,12 @@ export interface CredentialPort {
   protect(destination: Destination, secret: string): void;
   /**
    * For an allowed `tcp://` destination whose protocol the broker speaks (SSH): a function that serves the workload's
-   * connection in place of the relay. `dial` connects under the gateway's address checks and budgets.
+   * connection in place of the relay. `dial` connects under the gateway's address checks and budgets. One that
+   * `watches` shows the workload's bytes to the `WatchPort` itself, as they are inside TLS.
    */
-  terminator(destination: Destination): ((client: Duplex, dial: () => Promise<Duplex>) => Promise<void>) | undefined;
+  terminator(
+    destination: Destination,
+  ): (((client: Duplex, dial: () => Promise<Duplex>) => Promise<void>) & { watches?: boolean }) | undefined;
 }
 
 /** Where the kernel enforces a sandbox's limits. What is not in `enforced` falls to the watchdog. */
