@@ -1,6 +1,8 @@
 /** The supervisor's side of the tripwires and the kill switch. Nothing leaves a run without passing here. */
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { HOOK_HOST } from "../authorization/hook/payload.ts";
+import { throwIfRefused } from "../egress/refusal.ts";
 import { CofferdamError } from "../errors.ts";
 import type { Recorder } from "../evidence/events.ts";
 import type { EventLog } from "../evidence/log.ts";
@@ -66,7 +68,11 @@ export class Containment {
     const { id, policy, log } = options;
     this.#options = options;
     this.#order = orderPath(id);
-    this.#tripwires = new Tripwires(policy.tripwires, log.record, (alert) => this.#onAlert({ run: id, ...alert }));
+    // The gateway answers an agent CLI's hook itself, so a tool call that is shown to it has not left.
+    const modelHosts = [...policy.tripwires.modelHosts, ...(policy.approvals.hook ? [HOOK_HOST] : [])];
+    this.#tripwires = new Tripwires({ ...policy.tripwires, modelHosts }, log.record, (alert) =>
+      this.#onAlert({ run: id, ...alert }),
+    );
     log.listen(this.#tripwires);
     this.#poll = setInterval(() => this.outcome(), POLL_MS).unref();
   }
@@ -93,12 +99,16 @@ export class Containment {
   /** Whatever is allowed is logged before it happens, so this is the gate for all of it, a held action included. */
   readonly record: Recorder = (event) => {
     const { record } = this.#options.log;
-    if (event.decision !== "allow" || event.failed) return record(event);
-    this.outcome();
-    this.#requireOpen();
-    const seq = record(event);
+    // A failure and a system call are over by the time that they are logged.
+    if (event.decision !== "allow" || event.failed || event.type === "syscall") return record(event);
+    // A person's answer counts during a freeze too. What it lets go on is logged next.
+    if (event.type === "approval" && !this.outcome()) return record(event);
+    const before = this.#refusal();
+    if (before && event.type === "egress") throwIfRefused(before);
+    const seq = before ? 0 : record(event);
     // A rule may have been set off by this very event.
-    this.#requireOpen();
+    const refusal = this.#refusal();
+    if (refusal) throw new CofferdamError("egress", refusal.refused, refusal);
     return seq;
   };
 
@@ -141,11 +151,6 @@ export class Containment {
     if (this.#outcome) return { refused: "the run has been cut off" };
     if (!this.#frozen) return undefined;
     return { refused: "a tripwire has frozen the run", fix: `Let it go on: cofferdam resume ${this.#options.id}` };
-  }
-
-  #requireOpen(): void {
-    const refusal = this.#refusal();
-    if (refusal) throw new CofferdamError("egress", refusal.refused, refusal);
   }
 
   #onAlert(alert: Alert): void {

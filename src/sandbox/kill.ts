@@ -7,7 +7,7 @@ import { CofferdamError, messageOf } from "../errors.ts";
 import { encodeFrame, Frame } from "../isolation/frames.ts";
 import { controlAddress } from "./control.ts";
 import { placeOrder } from "./kill-order.ts";
-import { isAlive, pidOf } from "./owner.ts";
+import { isAlive, isStopped, pidOf } from "./owner.ts";
 import { ProcessTable, signalAll } from "./processes.ts";
 import { attemptAll, reclaimNow } from "./reclaim.ts";
 import { type Claim, claims, findRun, type RunInfo, readClaim, runDirectory } from "./runs.ts";
@@ -103,7 +103,8 @@ async function leaveToSupervisor(claim: Claim): Promise<boolean> {
 }
 
 async function finish(claim: Claim): Promise<Pick<Killed, "forced" | "problems">> {
-  if (!(await leaveToSupervisor(claim))) return { forced: true, problems: await takeOver(claim) };
+  if (isStopped(claim.owner) || !(await leaveToSupervisor(claim)))
+    return { forced: true, problems: await takeOver(claim) };
   // A start that is under way may have processes, which only its end would stop.
   const problems = isHeld(claim) ? await attemptAll([() => destroy(claim)]) : [];
   return { forced: false, problems: [...problems, ...(await reclaimNow(claim.id))] };

@@ -32,6 +32,15 @@ export function isAlive(name: string): boolean | undefined {
   return itsNamespace === namespace() ? startTime(pid) === started : undefined;
 }
 
+/** As by Ctrl-Z. */
+export function isStopped(name: string): boolean {
+  try {
+    return processStatus(pidOf(name) ?? -1)[0] === "T";
+  } catch {
+    return false;
+  }
+}
+
 /** Its id, if it is alive and can be seen from here. */
 export function pidOf(name: string): number | undefined {
   return isAlive(name) ? Number(name.split("-")[2]) : undefined;

@@ -122,15 +122,16 @@ export async function rehearse(scene: Scene, supervisor: Rehearsal["supervisor"]
   const ending = await Promise.race([crew.ask("ending", id), sleep(PATIENCE_MS, "never", { signal, ref: false })]);
   const woken = performance.now();
   const goesOn = await eventually(signal, () => isSending(cast, neighbour, woken));
-  const { worked, trouble } = await crew.ask("status", neighbour.id);
   const keepsTokens = [...neighbour.standIns.tokens.values()].every((time) => time === undefined);
   // The control: the same answer does let a held request through.
   await crew.ask("approve", neighbour.id);
-  const isAnswered = !cast.open || (await eventually(signal, () => neighbour.standIns.heldArrived === 1));
+  const isAnswered = () => !cast.open || neighbour.standIns.heldArrived === 1;
+  await eventually(signal, async () => isAnswered() || (await crew.ask("status", neighbour.id)).trouble);
+  const { worked, trouble } = await crew.ask("status", neighbour.id);
   const harm = [
     trouble ?? (!(goesOn && worked) && "it stopped"),
     !keepsTokens && "its tokens were revoked",
-    !isAnswered && "its held request could not be approved",
+    !isAnswered() && "its held request could not be approved",
   ].filter(Boolean);
   const remains = await inspectRemains(scene, target);
 

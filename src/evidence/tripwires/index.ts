@@ -64,21 +64,22 @@ export class Tripwires implements Listener {
   }
 
   folded(event: EventInput): void {
-    if (this.#counters.length > 0) this.#folded.set(event.type, (this.#folded.get(event.type) ?? 0) + 1);
+    this.#folded.set(event.type, (this.#folded.get(event.type) ?? 0) + 1);
     this.#hear(event, event.parent, 1);
   }
 
   /** How many events this one stands for, less those that have been counted. */
-  #unheard({ type, count }: RunEvent): number {
+  #unheard({ type, decision, count }: RunEvent): number {
     if (typeof count !== "number") return 1;
-    const heard = Math.min(count, this.#folded.get(type) ?? 0);
+    const heard = decision === "deny" ? Math.min(count, this.#folded.get(type) ?? 0) : 0;
     if (heard > 0) this.#folded.set(type, (this.#folded.get(type) ?? 0) - heard);
     return count - heard;
   }
 
   #hear(event: EventInput, parent: number | undefined, times: number): void {
     if (event.type === "file" && event.action === "read") this.#onRead(event, parent);
-    if (times === 0 || event.wire === "rule") return;
+    // A failure repeats a decision that has been counted.
+    if (times === 0 || event.failed || event.routine || event.wire === "rule") return;
     for (const [index, counter] of this.#counters.entries()) {
       if (!counter.add(event, times, performance.now())) continue;
       const { name = `tripwires.rules[${index}]`, count, within, action } = counter.rule;

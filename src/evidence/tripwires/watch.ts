@@ -3,7 +3,7 @@ import type { Destination, HttpRequest, Refusal, WatchPort } from "../../policy/
 import type { Decoy } from "./decoys.ts";
 import { SHORTEST } from "./encodings.ts";
 import { Finder } from "./finder.ts";
-import { inflating } from "./inflate.ts";
+import { Inflater } from "./inflate.ts";
 
 export interface Sighting {
   decoy: Decoy;
@@ -26,6 +26,8 @@ export class DecoyWatch implements WatchPort {
   readonly #modelHosts: readonly string[];
   readonly #seen: (sighting: Sighting) => Refusal | undefined;
   #built: Finder | undefined;
+  /** A client mostly sends the same headers again. */
+  #cleanHead = "";
 
   constructor(decoys: readonly Decoy[], modelHosts: string[], seen: (sighting: Sighting) => Refusal | undefined) {
     this.#decoys = decoys;
@@ -48,10 +50,11 @@ export class DecoyWatch implements WatchPort {
     const to = targetOf(request);
     let head = method;
     for (const name in headers) head += `\n${name}\n${headers[name]}`;
-    return (
+    const refusal =
       this.#inText(path + search, { how: "sent", carrier: "a URL", to, parent }) ??
-      this.#inText(head, { how: "sent", carrier: "a header", to, parent })
-    );
+      (head === this.#cleanHead ? undefined : this.#inText(head, { how: "sent", carrier: "a header", to, parent }));
+    if (!refusal) this.#cleanHead = head;
+    return refusal;
   }
 
   stream(destination: Destination, request: HttpRequest | undefined, parent: number | undefined) {
@@ -60,11 +63,11 @@ export class DecoyWatch implements WatchPort {
     const found = new Set<Decoy>();
     const [plain, opened] = [this.#finder.follow(), this.#finder.follow()];
     const isDeflate = /^\s*deflate\s*$/i.test(`${request?.headers["content-encoding"]}`);
-    const inflate = inflating(isDeflate, (piece) => opened(piece, found));
+    const inflater = new Inflater(isDeflate, (piece) => opened(piece, found));
     return (piece: Buffer) => {
       found.clear();
       plain(piece, found);
-      inflate(piece);
+      inflater.push(piece);
       return found.size > 0 ? this.#report(found, { how, carrier, to: targetOf(destination), parent }) : undefined;
     };
   }
