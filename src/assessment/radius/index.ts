@@ -61,6 +61,10 @@ export function radiusOfRun(reference: string, { tenant }: { tenant?: string } =
   let startedBy: StartedBy = "user";
   for (const event of readEvents(logPath(id))) {
     if (event.type === "run.start") {
+      if (event.isolation === "none") {
+        const problem = `run ${id} is a hook's session with no sandbox, so it can reach all that your account can`;
+        throw new CofferdamError("run", problem, { fix: "To bound that, start the agent with: cofferdam run" });
+      }
       granted = event.grants as Granted | undefined;
       if (event.uid === 0) startedBy = "root";
     }

@@ -4,6 +4,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { radiusOfPolicy, radiusOfRun } from "../../../src/assessment/radius/index.ts";
 import { cli, directory, sandbox } from "../../conformance/harness.ts";
+import { writeLog } from "../../evidence/support.ts";
 
 const score = (policy, options?) => radiusOfPolicy(policy, options).score;
 const reachOf = (radius, id) => radius.cases.find((one) => one.id === id).reach;
@@ -166,4 +167,10 @@ test("a run's radius has the rules added since its start, and outlasts the run",
   expect(reachOf(live, "inner").map(({ name }) => name)).toContain("every other tenant (1 live now: acme)");
   await Promise.all([box.close(), neighbour.close()]);
   expect(radiusOfRun(box.id).score).toBe(live.score);
+});
+
+test("a run with no sandbox, or whose log does not say, is given no number", () => {
+  const radius = (start) => () => radiusOfRun(writeLog(() => {}, { start }));
+  expect(radius({ isolation: "none" })).toThrow("no sandbox");
+  expect(radius({ isolation: "gvisor" })).toThrow("--policy FILE");
 });
