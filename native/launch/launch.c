@@ -14,7 +14,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -55,8 +54,7 @@ static _Noreturn void keep(pid_t engine, int children, int packets) {
   /* Closing a packet socket waits on the kernel for milliseconds, as gVisor's exit does, so the two wait together. */
   pthread_create(&(pthread_t){0}, NULL, close_socket, &packets);
   while (waitpid(-1, NULL, __WALL) > 0) continue;
-  recorder_finish();
-  shutdown(RECORDS_FD, SHUT_WR);
+  if (!recorder_finish()) tell("{\"type\":\"unheard\"}");
   watchdog_check(true);
   if (limit || (limit = watchdog_verdict(true))) tell("{\"type\":\"limit\",\"limit\":\"%s\"}", limit);
   tell("{\"type\":\"stopped\",\"code\":%d}", exit_code(status));

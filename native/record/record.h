@@ -113,7 +113,7 @@ struct recorder {
   uint32_t touch;
 };
 void recorder_start(struct recorder settings);
-/* Reports what is left, once the workload has ended. */
-void recorder_finish(void);
+/* Reports what is left, once the workload has ended. Returns false if nobody would take it in time. */
+bool recorder_finish(void);
 
 #endif

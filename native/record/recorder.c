@@ -13,7 +13,7 @@
 
 enum { LISTENER, OUTPUT, SOURCE, SINK, POINTS, TOUCHES, FINISH, SLOTS };
 /* More than a socket holds, so that all that was sent before a drain is taken, and yet a flood cannot prolong it. */
-enum { MOST_AT_ONCE = 4096, BATCH_MS = 1 };
+enum { MOST_AT_ONCE = 4096, BATCH_MS = 1, FINISH_WITHIN_S = 3 };
 
 static struct recorder recorder;
 static struct pollfd slots[SLOTS];
@@ -118,7 +118,13 @@ void recorder_start(struct recorder settings) {
   pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void recorder_finish(void) {
+static void *stop_watching(void *unused) { return drop(TOUCHES), unused; }
+
+bool recorder_finish(void) {
   close(finish[1]);
-  pthread_timedjoin_np(thread, NULL, &(struct timespec){time(NULL) + 5, 0});
+  if (pthread_timedjoin_np(thread, NULL, &(struct timespec){time(NULL) + FINISH_WITHIN_S, 0})) return false;
+  /* Closing inotify waits on the kernel for milliseconds, which can pass beside the keeper's other waits. */
+  if (slots[TOUCHES].fd >= 0) pthread_create(&thread, NULL, stop_watching, NULL);
+  shutdown(recorder.output, SHUT_WR);
+  return true;
 }

@@ -28,7 +28,7 @@ export interface Engine {
 }
 
 type Report =
-  | { type: "hello" | "listener" | "resolver" | "stopped" }
+  | { type: "hello" | "listener" | "resolver" | "stopped" | "unheard" }
   | { type: "packet"; protocol: number; address: string; port: number }
   | { type: "done"; code: number }
   | { type: "flood"; count: number }
@@ -84,6 +84,7 @@ class Helper {
       if (report.type === "resolver") on.resolver(handle as DatagramSocket);
       if (report.type === "packet") on.packet(report);
       if (report.type === "done") this.#awaited.shift()?.(report.code);
+      if (report.type === "unheard") this.records.cutShort();
       if (report.type === "flood") on.flood(report.count);
       if (report.type === "limit") on.limit(report.limit);
     });

@@ -65,10 +65,12 @@ export class Records {
   /** Settles once the last record has been heard. */
   readonly ended: Promise<void>;
   readonly #stream: Duplex;
+  readonly #recording: Recording | undefined;
   readonly #flushes: (() => void)[] = [];
 
   constructor(stream: Duplex, recording: Recording | undefined, violation: (reason: string) => void) {
     this.#stream = stream.on("error", () => {});
+    this.#recording = recording;
     this.ended = new Promise((resolve) => stream.once("end", resolve).once("close", resolve));
     this.ended.then(() => this.#settle(Infinity));
     const feed = frameReader(LARGEST, (type, pid, payload) => {
@@ -100,6 +102,11 @@ export class Records {
       this.#flushes.push(() => resolve(clearTimeout(timer)));
       this.#stream.write("?");
     });
+
+  /** The sandbox ended while we were not reading, and its last records with it. */
+  cutShort(): void {
+    this.#recording?.observe({ kind: "lost", pid: 0, request: 0, image: 0, number: 1, program: "", texts: [] });
+  }
 
   #settle(count: number): void {
     for (const settle of this.#flushes.splice(0, count)) settle();
