@@ -57,6 +57,7 @@ export class Supervisor {
   readonly #onTripwire: SandboxOptions["onTripwire"];
   readonly #onApproval: SandboxOptions["onApproval"];
   readonly #trigger: SandboxOptions["trigger"];
+  readonly #aside: boolean | undefined;
   readonly #limits: Policy["limits"] & { timeout: number };
   readonly #began = performance.now();
   readonly #tally = new Tally();
@@ -81,6 +82,7 @@ export class Supervisor {
     this.#policy = policy;
     this.#command = options.command;
     this.#trigger = options.trigger;
+    this.#aside = options.aside;
     const traceparent = checkTraceparent(options.traceparent);
     this.#onApproval = options.onApproval;
     this.#onTripwire = options.onTripwire;
@@ -187,7 +189,7 @@ export class Supervisor {
     // Only now can it be checked for the run's credentials.
     const trigger = this.#trigger;
     if (trigger) this.log.root = this.log.record(stepEvent({ trigger }, this.log, assembly.refuseSecrets));
-    markLast(this.id);
+    if (!this.#aside) markLast(this.id);
     this.#running = { ...assembly, programs: new Programs(assembly, this.log, () => this.#requireAwake()) };
   }
 

@@ -24,6 +24,8 @@ export interface SandboxOptions extends Origin {
   onApproval?: ApprovalCallback;
   /** Hears of each tripwire that goes off, at once. Forks inherit it. */
   onTripwire?(alert: Alert): void;
+  /** @internal It is a check of ours, so `last` goes on meaning the run before. */
+  aside?: boolean;
   /** @internal Sees what the sandbox wrote outside the workspace, once nothing runs any more. */
   beforeCleanUp?(scratch: string): Promise<void>;
 }
