@@ -53,6 +53,7 @@ export interface Applied extends ApplyResult {
   workspace?: string;
   conflicts: Conflict[];
   problem?: string;
+  canKeepBoth?: boolean;
 }
 
 /**

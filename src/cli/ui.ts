@@ -1,0 +1,34 @@
+import { once } from "node:events";
+import { localOperator } from "../assessment/operator.ts";
+import { serveDashboard } from "../dashboard/index.ts";
+import { CofferdamError } from "../errors.ts";
+import { runDrawingOn } from "../sandbox/terminals.ts";
+import { shellWord } from "../text.ts";
+import { whoAnswers } from "./approver.ts";
+import { toJson } from "./output.ts";
+
+export async function ui({ port = "0", json }: { port?: string; json?: boolean }): Promise<void> {
+  if (!/^\d{1,5}$/.test(port) || Number(port) > 65_535) {
+    throw new CofferdamError("run", `--port ${shellWord(port)} is no port`, { fix: "Give a number up to 65535." });
+  }
+  const run = runDrawingOn([1]);
+  if (run !== undefined) {
+    throw new CofferdamError("run", `run ${run} can draw on this terminal, and so could forge the link`, {
+      fix: "Open another terminal, and run there: cofferdam ui",
+    });
+  }
+  let isFirst = true;
+  const onLink = (link: string) => {
+    const words = isFirst
+      ? "The dashboard is up until you press Ctrl-C. This link signs in one browser:"
+      : "A browser has signed in. For another:";
+    isFirst = false;
+    console.log(json ? toJson({ link }) : `${words}\n  ${link}`);
+  };
+  const server = await serveDashboard(localOperator(), { port: Number(port), by: whoAnswers(), onLink });
+  // A kill or an apply that is under way is finished first. A second signal ends the process at once.
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
+    process.once(signal, () => server.close().closeAllConnections());
+  }
+  await once(server, "close");
+}
