@@ -99,6 +99,12 @@ async function buildWasmHosts() {
   return builds.flatMap(({ metafile }) => Object.keys(metafile.inputs));
 }
 
+async function buildDashboard() {
+  const { buildWeb } = await import(join(root, "scripts/build-web.mjs"));
+  mkdirSync(join(dist, "web"), { recursive: true });
+  return buildWeb(root, (name, contents) => replace(`web/${name}`, contents));
+}
+
 function bytecodeOf(source) {
   const options = {
     input: source,
@@ -110,7 +116,7 @@ function bytecodeOf(source) {
 }
 
 /** src/cli/boot.ts reads this: the source's length, the source, and its bytecode. */
-async function buildCommand(helper, wasmInputs) {
+async function buildCommand(helper, otherInputs) {
   const boot = await build({ ...SHARED, entryPoints: ["src/cli/boot.ts"], format: "cjs" });
   const { outputFiles, metafile } = await build({
     ...SHARED,
@@ -133,7 +139,10 @@ async function buildCommand(helper, wasmInputs) {
   await helper;
   replace("cli.bundle", Buffer.concat([length, contents, bytecodeOf(contents)]));
   replace("cofferdam.cjs", boot.outputFiles[0].contents, 0o755);
-  replace("THIRD-PARTY-LICENSES.txt", licencesOf([...Object.keys(metafile.inputs), ...(await wasmInputs)]).join("\n"));
+  replace(
+    "THIRD-PARTY-LICENSES.txt",
+    licencesOf([...Object.keys(metafile.inputs), ...(await Promise.all(otherInputs)).flat()]).join("\n"),
+  );
 }
 
 mkdirSync(dist, { recursive: true });
@@ -141,6 +150,6 @@ const types = ["node_modules/typescript/bin/tsc", "--emitDeclarationOnly", "--no
 await Promise.all([
   buildLibrary(),
   buildSqlParser(),
-  buildCommand(node("scripts/build-helper.mjs"), buildWasmHosts()),
+  buildCommand(node("scripts/build-helper.mjs"), [buildWasmHosts(), buildDashboard()]),
   node(...types),
 ]);

@@ -35,6 +35,7 @@ export const TO_TEST = {
   "wasi-libc": () => existsSync("/usr/lib/wasm32-wasi/libc.a"),
   "default-jdk-headless": systemProgram("javac"),
   "busybox-static": () => spawnSync("dpkg-query", ["-L", "busybox-static"]).stdout?.includes("bin/busybox"),
+  chromium: program("chromium"),
   "docker-registry": program("docker-registry"),
   mmdebstrap: program("mmdebstrap"),
   skopeo: program("skopeo"),

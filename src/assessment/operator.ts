@@ -1,4 +1,5 @@
 /** The operator of this user's state directory. */
+import type { Approval } from "../authorization/approvals/types.ts";
 import { CofferdamError } from "../errors.ts";
 import { ancestry } from "../evidence/chain.ts";
 import { verifyLog } from "../evidence/verify.ts";
@@ -54,6 +55,8 @@ function register(tenant: string | undefined) {
 /** Given a `tenant`, it can neither see nor touch the runs of another, nor one whose log no longer names its tenant. */
 export function localOperator({ tenant }: { tenant?: string } = {}): Operator {
   const { list, find } = register(tenant);
+  // A held action never changes, and may be megabytes long.
+  let known: Approval[] = [];
   const open = (reference: string) => {
     const { id, directory } = find(reference);
     const work = Workspace.exists(workspaceOf(directory)) ? Workspace.open(workspaceOf(directory)) : undefined;
@@ -87,7 +90,8 @@ export function localOperator({ tenant }: { tenant?: string } = {}): Operator {
         return { ...place, ...((await work?.apply(paths, { keepBoth, shown })) ?? NOTHING), conflicts: [] };
       } catch (error) {
         if (!(error instanceof ConflictError)) throw error;
-        return { ...place, ...NOTHING, conflicts: error.conflicts, problem: error.message };
+        const { conflicts, message: problem, canKeepBoth } = error;
+        return { ...place, ...NOTHING, conflicts, problem, canKeepBoth };
       }
     },
     async discard(reference) {
@@ -101,7 +105,9 @@ export function localOperator({ tenant }: { tenant?: string } = {}): Operator {
     async approvals({ run } = {}) {
       const silent = new Set<string>();
       const scope = { tenant, run: run === undefined ? run : find(run).id, onSilent: (id: string) => silent.add(id) };
-      return { held: await listApprovals(scope), silent: [...silent] };
+      const held = await listApprovals(scope, known);
+      if (run === undefined) known = held;
+      return { held, silent: [...silent] };
     },
     answer: async (id, answer, { via = "api" } = {}) => answerApproval(id, answer, { tenant, via }),
     radius: async (reference) => radiusOfRun(find(reference).id, { tenant }),

@@ -12,6 +12,8 @@ const LISTED = 20;
 export class ConflictError extends CofferdamError {
   /** Paths are relative to the workspace. */
   readonly conflicts: Conflict[];
+  /** Whether `keepBoth` would get past them all. */
+  readonly canKeepBoth: boolean;
 
   constructor(workspace: string, found: Conflict[], canKeepBoth: boolean) {
     const conflicts = found.map(({ path, reason }) => ({ path: relative(workspace, path) || ".", reason }));
@@ -23,6 +25,7 @@ export class ConflictError extends CofferdamError {
         : "Settle that on the host, then apply again.",
     });
     this.conflicts = conflicts;
+    this.canKeepBoth = canKeepBoth;
   }
 }
 
