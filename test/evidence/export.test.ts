@@ -5,7 +5,7 @@ import { Webhook } from "standardwebhooks";
 import { expect, onTestFinished, test } from "vitest";
 import { Spans, traceRequest } from "../../src/evidence/export/spans.ts";
 import { cli, directory, STATE, sandbox } from "../conformance/harness.ts";
-import { describeWith, freePort, onPath, startProgram } from "../support/servers/program.ts";
+import { describeWith, freePort, onPath, run, startProgram } from "../support/servers/program.ts";
 import { textBelow } from "../support/text-below.ts";
 import { fieldOf, receiver, SPAN, TRACE, TRACEPARENT, writeLog } from "./support.ts";
 
@@ -159,5 +159,37 @@ describeWith(["jaeger-all-in-one"], "Jaeger", () => {
     }
     expect(names).toEqual(["caller", "run.start", "tool shell", "exec curl", "egress deny a.example.test:443"]);
     expect(spans.flatMap(({ warnings }) => warnings ?? []).join()).not.toContain("parent");
+  });
+});
+
+// It embeds the OpenTelemetry Collector's own OTLP receiver, as Jaeger does since 1.35.
+describeWith(["otel-tui"], "otel-tui", () => {
+  test("takes a run by OTLP, and only with its token", async () => {
+    const [port, grpc] = [await freePort(), await freePort()];
+    const tmux = (...args) => run("tmux", ["-S", join(STATE, "..", "tmux"), ...args]);
+    const flags = ["--host", "127.0.0.1", "--http", `${port}`, "--grpc", `${grpc}`, "--disable-internal-metrics"];
+    await tmux(
+      "new-session",
+      "-d",
+      "-x",
+      "200",
+      "-y",
+      "50",
+      "env",
+      `AUTH_TOKEN=${TOKEN}`,
+      onPath("otel-tui"),
+      ...flags,
+    );
+    onTestFinished(() => tmux("kill-server"));
+    const url = `http://127.0.0.1:${port}`;
+    await expect.poll(() => fetch(url).then(Boolean, () => false), patiently).toBe(true);
+    const id = writeLog((record) => record({ type: "exec", argv: ["curl"] }));
+    expect((await cli(["log", "export", id, "--otlp", url])).stderr).toContain("401");
+    expect(
+      (await cli(["log", "export", id, "--otlp", url, "--header", "Authorization=env:EXPORT_TOKEN"])).exitCode,
+    ).toBe(0);
+    await expect
+      .poll(async () => (await tmux("capture-pane", "-p")).stdout, patiently)
+      .toMatch(/cofferdam.*run\.start/);
   });
 });
