@@ -11,46 +11,65 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { GENTLE_PASSES = 4 };
+enum { GENTLE_PASSES = 4, PATIENCE_MS = 200 };
 
 static volatile sig_atomic_t ordered;
 static bool frozen, swept;
 static pid_t tracer;
 
-/* Gives a digest of the threads that it met. One that cannot be traced is left to SIGSTOP. */
-static uint64_t interrupt_all(void) {
-  uint64_t digest = 1;
+/* An interrupted thread first finishes its system call, which may be a fork. A vfork's parent waits for good. */
+static bool has_yet_to_stop(pid_t thread, bool patient) {
+  const char *status = status_of(thread), *traced = strstr(status, "\nTracerPid:\t");
+  if (!traced || atoi(strchr(traced, '\t')) != getpid()) return false;
+  return strstr(status, "\nState:\tR") || (patient && strstr(status, "\nState:\tD"));
+}
+
+struct pass {
+  /* Of the threads that it met. */
+  uint64_t digest;
+  bool is_still;
+};
+
+/* A thread that cannot be traced is left to SIGSTOP. */
+static struct pass interrupt_all(bool patient) {
+  struct pass pass = {1, true};
   pid_t *pids = list_processes();
   for (pid_t *pid = pids; *pid; pid++) {
     char *path = format("/proc/%d/task", *pid);
     DIR *threads = *pid == getpid() ? NULL : opendir(path);
-    digest = digest * 1000003 + *pid;
+    pass.digest = pass.digest * 1000003 + *pid;
     for (struct dirent *entry; threads && (entry = readdir(threads));) {
       pid_t thread = atoi(entry->d_name);
-      if (thread && ptrace(PTRACE_SEIZE, thread, 0, 0) == 0) ptrace(PTRACE_INTERRUPT, thread, 0, 0);
-      digest = digest * 1000003 + thread;
+      if (!thread) continue;
+      if (ptrace(PTRACE_SEIZE, thread, 0, 0) == 0) ptrace(PTRACE_INTERRUPT, thread, 0, 0);
+      pass.is_still = pass.is_still && !has_yet_to_stop(thread, patient);
+      pass.digest = pass.digest * 1000003 + thread;
     }
     if (threads) closedir(threads);
     free(path);
   }
   free(pids);
-  return digest;
+  return pass;
 }
 
 static _Noreturn void hold(int report) {
   MUST(dup2(report, STDIN_FILENO), "keep the pipe");
   close_from(SUPERVISOR_FD);
-  bool sweeps = false;
-  uint64_t last = 0;
-  for (uint64_t met, passes = 1; (met = interrupt_all()) != last; last = met, passes++) {
+  uint64_t began = now_ms();
+  unsigned changes = 0;
+  for (struct pass last = {0}, pass;; last = pass) {
+    pass = interrupt_all(now_ms() - began < PATIENCE_MS);
+    if (pass.digest == last.digest && last.is_still) break;
+    if (pass.digest == last.digest) usleep(500);
     /* A process that forks and exits faster than /proc can be read does not outrun a signal to all. */
-    if ((sweeps = passes > GENTLE_PASSES)) kill(-1, SIGSTOP);
+    else if (++changes > GENTLE_PASSES) kill(-1, SIGSTOP);
   }
-  MUST(write_all(STDIN_FILENO, &sweeps, sizeof sweeps), "report the freeze");
+  MUST(write_all(STDIN_FILENO, &(bool){changes > GENTLE_PASSES}, sizeof(bool)), "report the freeze");
   for (;;) pause();
 }
 

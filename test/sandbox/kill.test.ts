@@ -1,11 +1,12 @@
 import { execFileSync, spawnSync } from "node:child_process";
-import { appendFileSync, existsSync, statSync } from "node:fs";
+import { appendFileSync, existsSync, readFileSync, statSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { kill } from "../../dist/index.js";
 import { HELPER_PATH } from "../../src/paths.ts";
 import { processStatus } from "../../src/sandbox/owner.ts";
+import { upperOf } from "../../src/state/workspace/state.ts";
 import { cli, directory, logOf, on, processesOf, STATE, sandbox, start, startCli } from "../conformance/harness.ts";
 import { startOAuth } from "../support/servers/oauth.ts";
 import { listen, startUpstream } from "../support/upstream.ts";
@@ -41,8 +42,9 @@ test.each(["http", "https"])("what the kernel has yet to send over %s is dropped
   const box = await sandbox("container", { egress: api.egress });
   box.spawn(["sh", "-c", `curl -sT - ${api.url} < /dev/zero`]);
   const unsent = () => {
-    const lines = execFileSync("ss", ["-Htn", "state", "all", "dport", `${api.port}`], { encoding: "utf8" });
-    return Number(lines.trim().split(/\s+/)[2] ?? 0);
+    // The peer's address, the state, and the length of the send queue.
+    const row = new RegExp(`:\\w{4} 0100007F:${api.port.toString(16).padStart(4, "0")} \\w\\w (\\w+):`, "i");
+    return Number.parseInt(row.exec(readFileSync("/proc/net/tcp", "utf8"))?.[1] ?? "0", 16);
   };
   await poll(() => upload && unsent()).toBeGreaterThan(100_000);
   await kill({ run: box.id });
@@ -104,7 +106,10 @@ test("a run that is still starting never runs its workload", async () => {
   expect(await running.done).toMatchObject({ stdout: "", stderr: expect.stringContaining("it was killed by") });
 });
 
-test("a timer's SIGCONT does not get a process out of the freeze", async () => {
+test.each([
+  ["a timer's SIGCONT", []],
+  ["forking and exiting", ["move"]],
+])("%s does not get a process out of the freeze", async (_how, args) => {
   const path = directory();
   execFileSync("cc", ["-o", join(path, "restless"), join(import.meta.dirname, "restless.c"), "-lrt"]);
   const sizeOf = (file) => (existsSync(file) ? statSync(file).size : 0);
@@ -118,11 +123,10 @@ test("a timer's SIGCONT does not get a process out of the freeze", async () => {
   control.child.kill("SIGSTOP");
   await whileControlAdvances();
 
-  const box = await sandbox("container", { workspace: { path } });
-  box.spawn(["./restless"]);
+  const box = await sandbox("container", { workspace: { path }, limits: { cpus: 0.3 } });
+  box.spawn(["./restless", ...args]);
   await poll(() => box.files.stat("progress")).toBeDefined();
-  const layer = join(STATE, "runs", box.id, "workspace");
-  const progress = execFileSync("find", [layer, "-name", "progress"], { encoding: "utf8" }).trim();
+  const progress = join(upperOf(join(STATE, "runs", box.id, "workspace"), 0), "progress");
   await box.pause();
   const frozenAt = sizeOf(progress);
   await whileControlAdvances();
