@@ -105,21 +105,21 @@ async function buildDashboard() {
   return buildWeb(root, (name, contents) => replace(`web/${name}`, contents));
 }
 
-function bytecodeOf(source) {
+function bytecodeOf(source, name) {
   const options = {
     input: source,
     env: { PATH: process.env.PATH },
     stdio: ["pipe", "pipe", "ignore"],
     maxBuffer: 1 << 26,
   };
-  return execFileSync(process.execPath, [join(root, "scripts/bytecode.mjs"), dist], options);
+  return execFileSync(process.execPath, [join(root, "scripts/bytecode.mjs"), dist, name], options);
 }
 
 /** src/cli/boot.ts reads this: the source's length, the source, and its bytecode. */
-async function buildCommand(helper, otherInputs) {
-  const boot = await build({ ...SHARED, entryPoints: ["src/cli/boot.ts"], format: "cjs" });
+async function buildBundle(name, options, helper) {
   const { outputFiles, metafile } = await build({
     ...SHARED,
+    ...options,
     entryPoints: ["src/cli/main.ts"],
     format: "cjs",
     metafile: true,
@@ -137,12 +137,25 @@ async function buildCommand(helper, otherInputs) {
   const length = Buffer.alloc(4);
   length.writeUInt32LE(contents.length);
   await helper;
-  replace("cli.bundle", Buffer.concat([length, contents, bytecodeOf(contents)]));
+  replace(`${name}.bundle`, Buffer.concat([length, contents, bytecodeOf(contents, name)]));
+  return Object.keys(metafile.inputs);
+}
+
+/** `audit` has a bundle of its own, with its parsers and its own bytecode, so that no run pays for it. */
+async function buildCommand(helper, otherInputs) {
+  const boot = await build({ ...SHARED, entryPoints: ["src/cli/boot.ts"], format: "cjs" });
+  const forAudit = {
+    external: SHARED.external.filter((name) => !["jsonc-parser", "unbash"].includes(name)),
+    // Its main entry hides its imports from a bundler.
+    alias: { "jsonc-parser": "jsonc-parser/lib/esm/main.js" },
+  };
+  const inputs = await Promise.all([
+    buildBundle("cli", { external: [...SHARED.external, "./src/cli/audit.ts"] }, helper),
+    buildBundle("audit", forAudit),
+    ...otherInputs,
+  ]);
   replace("cofferdam.cjs", boot.outputFiles[0].contents, 0o755);
-  replace(
-    "THIRD-PARTY-LICENSES.txt",
-    licencesOf([...Object.keys(metafile.inputs), ...(await Promise.all(otherInputs)).flat()]).join("\n"),
-  );
+  replace("THIRD-PARTY-LICENSES.txt", licencesOf(inputs.flat()).join("\n"));
 }
 
 mkdirSync(dist, { recursive: true });

@@ -19,7 +19,19 @@ credentials:
 limits: { memory: 1GiB, timeout: 1m }
 `;
 
-const dist = process.argv[2];
+/** For the bundle of `audit`, which is made to read these instead. */
+const AUDITED = {
+  "compose.yaml":
+    'services:\n  a: # A comment\n    image: $A\n    environment: [A_TOKEN=a]\n    volumes:\n      - "/etc:/e"\n',
+  "pod.yaml":
+    "apiVersion: v1\nkind: Pod\nspec: { containers: [{ image: a, securityContext: { privileged: true } }] }\n",
+  "devcontainer.json": '// A comment\n{ "image": "a", "runArgs": ["--pid=host"], "init": true }',
+  "run.sh": 'A=a\nif true; then docker run --rm -v "$(pwd):/w" "$A"; fi\n',
+  "README.md": "```sh\ndocker run a\n```\n",
+  "cofferdam.yaml": POLICY,
+};
+
+const [dist, bundle] = process.argv.slice(2);
 const script = new Script(readFileSync(0, "utf8"));
 const scratch = mkdtempSync(join(tmpdir(), "cofferdam-build-"));
 mkdirSync(join(scratch, "work"));
@@ -27,8 +39,14 @@ writeFileSync(join(scratch, "policy.yaml"), POLICY);
 process.chdir(join(scratch, "work"));
 Object.assign(process.env, { COFFERDAM_HOME: join(scratch, "state"), KEY: "made-up-for-the-build" });
 process.argv.splice(2, Infinity, "run", "--policy", "../policy.yaml", "--", "true");
+const write = process.stdout.write.bind(process.stdout);
+if (bundle === "audit") {
+  for (const [name, text] of Object.entries(AUDITED)) writeFileSync(name, text);
+  process.argv.splice(2, Infinity, "audit", ".");
+  process.stdout.write = () => true;
+}
 process.once("beforeExit", () => {
-  process.stdout.write(script.createCachedData());
+  write(script.createCachedData());
   rmSync(scratch, { recursive: true, force: true });
   process.exitCode = 0;
 });

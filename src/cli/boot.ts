@@ -6,7 +6,8 @@
 import { readFileSync } from "node:fs";
 import { Script } from "node:vm";
 
-const bundle = `${__dirname}/cli.bundle`;
+const command = process.argv.slice(2).find((word) => word !== "--");
+const bundle = `${__dirname}/${command === "audit" ? "audit" : "cli"}.bundle`;
 const packed = readFileSync(bundle);
 // One file holds both, so that a rebuild can never pair one's bytecode with another's source.
 const end = 4 + packed.readUInt32LE(0);
