@@ -47,6 +47,7 @@ const PROBLEMS: Record<string, string> = {
 
 export function asUnreadable(error: unknown): Unreadable {
   if (error instanceof Unreadable) return error;
+  if (error instanceof RangeError) return new Unreadable("it is nested too deep, or expands to too much");
   const code = errnoOf(error);
   if (!code) throw error;
   return new Unreadable(PROBLEMS[code] ?? `it cannot be opened (${code})`);

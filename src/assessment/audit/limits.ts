@@ -10,7 +10,7 @@ export const tooDeep = (at: Place) => new Unreadable(`it is nested more than ${M
 
 export const tooMany = (at: Place) =>
   new Unreadable(
-    `it expands to more than ${MOST_VALUES} values. Split it, or repeat less by aliases and variables`,
+    `it expands to more than ${MOST_VALUES} values or lines. Split it, or repeat less by aliases and variables`,
     at,
   );
 

@@ -37,7 +37,7 @@ export interface Harvest {
 const key = (names: string) => new RegExp(`\\b(${names})["']?[ \\t]{0,40}:`);
 /** A text with none of these is not parsed. An escaped letter could spell any of them. */
 const WORTH_PARSING = new RegExp(
-  `${key("kind|services|include|HostConfig|ociVersion|runArgs|dockerComposeFile|features|containers?|profile|isolation|egress|mounts|credentials|limits|preset|workspace").source}|\\\\(x|u00|U0{6})[4-7]`,
+  `${key("kind|services|include|HostConfig|ociVersion|runArgs|dockerComposeFile|features|containers?|profile|isolation|egress|mounts|credentials|limits|preset|workspace").source}|\\bversion"?: ?1\\b(?!\\.)|\\\\(x|u00|U0{6})[4-7]`,
 );
 /** A text with one of these is ours even if it cannot be parsed. */
 const SURELY_OURS = key(
@@ -157,7 +157,12 @@ async function readText(text: string, syntax: Syntax, source: Source, harvest: H
   const start = { file: path, line: 1 };
   if (syntax === "markdown") documents.readMarkdown(shell, text, path);
   else if (syntax === "make") documents.readMakefile(shell, text, path);
-  else if (syntax === "lines") documents.readLines(shell, text.replace(/^Exec\w+=[-@+!]*/gm, "").split("\n"), start);
+  else if (syntax === "lines")
+    (await import("./readers/shell/lines.ts")).readLines(
+      shell,
+      text.replace(/^Exec\w+=[-@+!]*/gm, "").split("\n"),
+      start,
+    );
   else {
     const fault = shell.read(text, start);
     if (fault) harvest.files.refuse(path, new Unreadable("not valid shell", fault));

@@ -56,6 +56,7 @@ function summarize(workload: Workload, violations: Violation[]): Summary {
     return { summary: summary(new Set(own.map(({ rule }) => rule))), severity: own[0]?.severity };
   };
   const reach = new Set(violations.flatMap((violation) => violation.reach ?? []));
+  if (egress.value === "restricted") reach.add("allowed destinations");
   const isVague = violations.some(({ rule, severity }) => rule === "unknown-value" && severity === "high");
   return {
     name: redact(workload.name),

@@ -78,6 +78,7 @@ services:
     cap_add: [§API_TOKEN]
 `,
     "a.sh": 'TOKEN=hush5\ndocker run --name "$TOKEN" -v "/$TOKEN:/a" -e PASSWORD=hush6 i --api-key hush7',
+    "b.sh": 'PASSPHRASE="one hush11"\ndocker run -e PASSPHRASE=$PASSPHRASE i',
     "broken.yaml": 'apiVersion: v1\nkind: Secret\npassword: "hush8\\q" hush8: *hush8',
     "devcontainer.json": '{ "containerEnv": { "TOKEN": hush9 } }',
     "cofferdam.yaml": 'egress: { allow: ["hush10 hush10 hush10"] }',

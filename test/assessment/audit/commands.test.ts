@@ -92,7 +92,9 @@ Or try ´docker run --ipc host i´. ⟵ host-namespace
 >   echo two lines'
 > ~~~
 
-    docker run -v /:/host i ⟵ runtime-socket host-path
+    docker run -it \ # a comment
+      # another
+      -v /:/host i ⟵ runtime-socket host-path
 
 ´´´powershell
 docker run ´
@@ -145,6 +147,9 @@ jobs:
       - run: >
           docker run
           --ipc host i ⟵ host-namespace
+      - run: |
+          if (Test-Path a) { echo §{{ format('{0}', 1) }} }
+          docker run --uts host i ⟵ host-namespace
       - run: docker run §{{ matrix.flags }} i ⟵ unknown-value
 `,
     ".gitlab-ci.yml": text`

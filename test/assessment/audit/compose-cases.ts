@@ -108,6 +108,22 @@ services:
     "web/one.yaml": "services:\n  web: { image: i, ipc: host }\n",
     "web/two.yaml": "services:\n  web:\n    ipc: private\n    privileged: $ON ⟵ privileged\n",
   },
+  "brackets and quotes that go on unindented": {
+    "compose.yaml": text`
+services:
+  a:
+    image: i
+    command: "echo
+
+    privileged: true
+    b"
+    cap_add: [
+    SYS_ADMIN, ⟵ added-capability
+  # a comment
+  BPF] ⟵ added-capability
+    pid: host ⟵ host-namespace
+`,
+  },
   "files that .env lists": {
     ".env": "COMPOSE_FILE=compose.yaml:extra.yaml\n",
     "compose.yaml": "services:\n  a: { image: i, privileged: true }\n",

@@ -90,7 +90,7 @@ spec:
     { profile: "generated" },
   );
   expect(findings).toEqual([]);
-  expect(workloads.map(({ blastRadius }) => blastRadius)).toEqual([[], [], [], []]);
+  expect(workloads.map(({ blastRadius }) => blastRadius)).toEqual([[], ["allowed destinations"], [], []]);
 });
 
 test("a limit of zero is none, and uid 0 is root", () =>

@@ -6,7 +6,8 @@ mkdir -p "$1" && cd "$1"
 
 if [[ ! -x debs/usr/sbin/dockerd || ! -x debs/usr/sbin/runc || ! -x debs/bin/busybox ]]; then
   apt-get update -qq || true
-  command -v ip >/dev/null || DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends iproute2
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-upgrade \
+    iproute2 iptables libdevmapper1.02.1 libseccomp2 libsystemd0 >/dev/null
   # Unpacked, not installed: installing would start a daemon and replace the machine's own Docker client.
   apt-get download -qq docker.io containerd runc busybox-static
   for package in ./*.deb; do dpkg-deb --extract "$package" debs; done

@@ -1,12 +1,13 @@
 /** Commands inside settings: MCP servers, CI steps and job containers, task runners and package scripts. */
 
-import { newWorkload, Unreadable, type Workload, type Written } from "../model.ts";
+import { newWorkload, type Workload, type Written } from "../model.ts";
 import { isGitLabName } from "../names.ts";
 import { addVariable, splitAssignment } from "../secrets.ts";
 import type { Node } from "../syntax/tree.ts";
 import { editorVariables, unknown } from "../values.ts";
 import { applyFlags } from "./docker/flags.ts";
 import { addMount, isOpen, parseVolume } from "./docker/settings.ts";
+import { readLines } from "./shell/lines.ts";
 import { mayStartContainer } from "./shell/mentions.ts";
 import type { Shell } from "./shell/script.ts";
 
@@ -15,7 +16,7 @@ const SCRIPT_KEY =
 
 /** GitHub fills in its `${{ … }}` before any shell sees the text. */
 function expressions(text: string, spell: (name: string) => string): string {
-  return text.replace(/\$\{\{([^{}]{0,500})\}\}/g, (_, inner: string) => {
+  return text.replace(/\$\{\{(.{0,500}?)\}\}/g, (_, inner: string) => {
     const name = inner.trim();
     if (name === "github.workspace") return ".";
     if (name === "runner.temp") return "/tmp";
@@ -31,11 +32,12 @@ function expressions(text: string, spell: (name: string) => string): string {
 const forShell = (text: string) => expressions(text, (name) => `\${${name}}`);
 
 function readScript(node: Node, shell: Shell): void {
-  const text = node.script ?? node.text;
-  const fault = shell.read(forShell(text), node.at);
-  if (fault && /(docker|podman)\s+(container\s+)?(run|create)\s/.test(text)) {
-    shell.engine.files.refuse(fault.file, new Unreadable("a script that starts a container is not valid shell", fault));
-  }
+  const text = forShell(node.script ?? node.text);
+  const count = shell.workloads.length;
+  if (!shell.read(text, node.at)) return;
+  // A step may be written for another shell.
+  shell.workloads.length = count;
+  readLines(shell, text.split("\n"), node.at);
 }
 
 /** `{ command: "docker", args: […], env: {…} }`, or the whole command as a list. */

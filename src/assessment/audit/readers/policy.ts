@@ -22,7 +22,8 @@ export function looksLikePolicy(document: Node): boolean {
   const known = keys.filter((key) => Object.hasOwn(policySchema.shape, key));
   if (Object.hasOwn(PROFILES, document.peek("profile").scalar ?? "")) return true;
   if (document.peek("egress", "allow").isList) return known.length >= keys.length - 1;
-  const telling = /^(isolation|preset|workspace|mounts|egress|credentials|limits|agent)$/;
+  const telling =
+    /^(isolation|preset|workspace|mounts|egress|credentials|limits|agent|env|authorization|tripwires|domains)$/;
   return (
     document.peek("version").scalar === "1" && known.length === keys.length && keys.some((key) => telling.test(key))
   );
@@ -68,6 +69,9 @@ export function readPolicy(document: Node, text: string): Workload {
   const hosts = policy.egress.allow.map((rule) => ("host" in rule ? rule.host : ""));
   const wide = hosts.find((host) => SHARED_DOMAIN.test(host) && !RESERVED.test(host));
   const written = wide && rules.items.find((rule) => rule.peek("host").or(rule).scalar?.toLowerCase().includes(wide));
-  workload.egress = { value: wide ? "open" : hosts.length > 0 ? "restricted" : "none", at: (written || rules).at };
+  workload.egress = {
+    value: wide ? "open" : hosts.length + policy.egress.ask.length > 0 ? "restricted" : "none",
+    at: (written || rules).at,
+  };
   return workload;
 }

@@ -1,9 +1,23 @@
 /** YAML as kubectl and Compose take it: merge keys, any tag, and many documents. */
-import { Composer, type CST, isAlias, isMap, isScalar, isSeq, Lexer, type ParsedNode, Parser, type Scalar } from "yaml";
+import {
+  Composer,
+  type CST,
+  isAlias,
+  isMap,
+  isScalar,
+  isSeq,
+  Lexer,
+  type ParsedNode,
+  Parser,
+  type Scalar,
+  type YAMLError,
+} from "yaml";
 import { Budget, MOST_DEPTH, MOST_VALUES, tooDeep, tooMany, weightOf } from "../limits.ts";
 import { type Place, Unreadable } from "../model.ts";
 import { lineFinder, Node, type Parsed } from "./tree.ts";
 
+const MOST_FAULTS = 1000;
+const MOST_REREAD = 2 * 1024 ** 2;
 const NULL = /^(~|null|Null|NULL|)$/;
 
 /** A node, with its size and depth once its aliases are written out. */
@@ -16,20 +30,44 @@ interface Measured {
 /** The library recurses, and deep nesting can abort the process outright, so it is stopped between tokens. */
 function* boundedTokens(text: string, placeOf: (offset: number) => Place): Generator<CST.Token> {
   const parser = new Parser();
-  let count = 0;
+  let [values, lines, faults] = [0, 0, 0];
   for (const lexeme of new Lexer().lex(text)) {
     if (parser.stack.length > MOST_DEPTH) throw tooDeep(placeOf(parser.offset));
-    if (lexeme === "\x1f" || lexeme === "," || lexeme === "-") count++;
-    if (count > MOST_VALUES) throw tooMany(placeOf(parser.offset));
+    if (lexeme === "\n") lines++;
+    else if (lexeme === "\x1f" || ",-?[{".includes(lexeme) || /^["'*&!]/.test(lexeme)) values++;
+    if (Math.max(values, lines) > MOST_VALUES) throw tooMany(placeOf(parser.offset));
     if (lexeme.startsWith("#") && /[\x85\u2028\u2029]/.test(lexeme)) {
       throw new Unreadable(
         "a comment holds a line break that only some parsers see. Remove it",
         placeOf(parser.offset),
       );
     }
-    yield* parser.next(lexeme);
+    for (const token of parser.next(lexeme)) {
+      if (token.type === "error" && ++faults > MOST_FAULTS)
+        throw new Unreadable("not valid YAML", placeOf(token.offset));
+      yield token;
+    }
   }
   yield* parser.end();
+}
+
+/** A line inside brackets or quotes that is indented too little for the specification. Its offset is in that line. */
+class Outdented extends Unreadable {
+  offset = 0;
+}
+
+/** The library's own message may quote the file. */
+function faultOf({ code, message, pos }: YAMLError, text: string, at: Place): Unreadable {
+  const problem = `not valid YAML (${code.toLowerCase().replaceAll("_", " ")})`;
+  if (/^Flow \w+ in block collection/.test(message))
+    return Object.assign(new Outdented(problem, at), { offset: pos[0] });
+  if (/^Missing closing .quote/.test(message)) {
+    const next = /\S/g;
+    next.lastIndex = pos[0];
+    return Object.assign(new Outdented(problem, at), { offset: next.exec(text)?.index ?? text.length });
+  }
+  if (/^```/m.test(text)) return new Unreadable(`${problem}. Remove the lines of backticks`, at);
+  return new Unreadable(text.includes("\u00a0") ? `${problem}. Replace its no-break spaces` : problem, at);
 }
 
 /** Turns YAML's folded line breaks into a shell's continued lines. */
@@ -47,7 +85,7 @@ function scriptOf({ type, value }: Scalar<string>, source: string): string | und
   return lines.join("\n");
 }
 
-export function parseYaml(text: string, file: string): Parsed {
+function parseStrictly(text: string, file: string): Parsed {
   const lineOf = lineFinder(text);
   const placeOf = (offset: number) => ({ file, line: lineOf(offset) });
   const parsed: Parsed = { documents: [] };
@@ -119,12 +157,27 @@ export function parseYaml(text: string, file: string): Parsed {
   const composer = new Composer({ schema: "failsafe", uniqueKeys: false, merge: false, resolveKnownTags: false });
   for (const { contents, errors } of composer.compose(boundedTokens(text, placeOf))) {
     const [error] = errors;
-    // Its own message may quote the file.
-    if (error)
-      throw new Unreadable(`not valid YAML (${error.code.toLowerCase().replaceAll("_", " ")})`, placeOf(error.pos[0]));
+    if (error) throw faultOf(error, text, placeOf(error.pos[0]));
     mergeOverwrites = isMap(contents) && contents.has("kind");
     const { node } = convert(contents, placeOf(0), true);
     if (node.exists) parsed.documents.push(node);
   }
   return parsed;
+}
+
+/** Go's parsers let brackets and quotes go on at any indentation, where it means nothing. So such lines are indented. */
+export function parseYaml(written: string, file: string): Parsed {
+  let first: unknown;
+  for (let text = written, reread = 0, last = -1; reread <= MOST_REREAD; reread += text.length + 1024) {
+    try {
+      return parseStrictly(text, file);
+    } catch (error) {
+      first ??= error;
+      if (!(error instanceof Outdented) || error.offset >= text.length) break;
+      const start = text.lastIndexOf("\n", error.offset) + 1;
+      if (start <= last || /^(---|\.\.\.)/.test(text.slice(start, start + 3))) break;
+      [text, last] = [text.slice(0, start) + " ".repeat(MOST_DEPTH) + text.slice(start), start];
+    }
+  }
+  throw first;
 }

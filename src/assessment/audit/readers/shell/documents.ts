@@ -1,54 +1,11 @@
-/** Commands in files that are not shell throughout: Markdown, Makefiles, and other shells' scripts. */
-import { parse } from "unbash";
-import { newWorkload, type Place } from "../../model.ts";
+/** Commands in files that are not shell throughout: Markdown and Makefiles. */
+
+import type { Place } from "../../model.ts";
 import { parseJson } from "../../syntax/json.ts";
 import { readCommands } from "../commands.ts";
+import { readLines } from "./lines.ts";
 import { STARTS_CONTAINER } from "./mentions.ts";
 import type { Shell } from "./script.ts";
-
-/** How many further lines an open quote or bracket may take. */
-const MOST_LINES = 40;
-const ASSIGNS = /^\s*(\$ )?(export )?\w+\+?=/;
-
-/** Prompts, `<placeholders>`, and the ways in which Windows writes variables, paths and continued lines. */
-function asShell(line: string): string {
-  const plain = line
-    .trimEnd()
-    .replace(/^\s*(PS [^>]{0,200}>|[A-Z]:\\[^>]{0,200}>|>+ |\$ )/, "")
-    .replace(/ [`^]$/, " \\")
-    .replace(/\$\{?env:(\w+)\}?|%(\w\w+)%/gi, (_, one, other) => `\${${/^cd$/i.test(other) ? "PWD" : (one ?? other)}}`)
-    .replace(/\$\{?pwd\b\}?/g, "$PWD")
-    .replace(
-      /<([a-z][\w ./:-]{0,60})>|\{\{ ?([\w.]{1,60}) ?\}\}/gi,
-      (_, one, other) => `\${${(one ?? other).replace(/\W/g, "_")}}`,
-    );
-  return /\b[A-Z]:\\|\}\\[\w.]/.test(plain) ? plain.replace(/\\(?=.)/g, "/") : plain;
-}
-
-/** Each command is parsed by itself, so that the prose or output around it cannot swallow it. */
-export function readLines(shell: Shell, written: string[], start: Place): void {
-  const lines = written.map(asShell);
-  for (let index = 0; index < lines.length; index++) {
-    const at = { file: start.file, line: start.line + index };
-    const first = index;
-    while (lines[index]?.endsWith("\\")) index++;
-    const textTo = (last: number) => lines.slice(first, last + 1).join("\n");
-    const starts = STARTS_CONTAINER.test(textTo(index));
-    if (!starts && !ASSIGNS.test(textTo(first))) continue;
-    let last = index;
-    const isBroken = () => parse(shell.engine.budget.spendText(textTo(last), at)).errors?.length;
-    while (last < Math.min(lines.length, index + MOST_LINES) && isBroken()) last++;
-    if (last < Math.min(lines.length, index + MOST_LINES)) index = last;
-    const count = shell.workloads.length;
-    if (shell.read(textTo(index), at) && starts && !/^\s*#/.test(textTo(first))) {
-      if (shell.workloads.length === count)
-        shell.workloads.push({ ...newWorkload("container", "docker", at), fragment: true });
-      shell.workloads
-        .at(-1)
-        ?.unknowns.push({ what: "The rest of this command is unknown: it is not valid shell", severity: "medium", at });
-    }
-  }
-}
 
 function readBlock(shell: Shell, language: string, lines: string[], start: Place): void {
   if (/^json/.test(language) || (!language && lines[0]?.trim() === "{")) {
@@ -84,7 +41,7 @@ export function readMarkdown(shell: Shell, text: string, file: string): void {
         line,
       )
     ) {
-      while (/[\\^]$| `$/.test(lines[index]?.trimEnd() ?? "")) index++;
+      while (/[\\^]$| `$| \\ {1,80}#|^\s*#/.test(lines[index]?.trimEnd() ?? "")) index++;
       readLines(shell, lines.slice(first, index + 1), at);
     } else {
       // Prose names a flag, as in "never `docker run --privileged`". Only a command with an image is one to run.

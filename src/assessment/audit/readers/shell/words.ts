@@ -2,7 +2,7 @@
 import type { ParameterExpansionPart, Word, WordPart } from "unbash";
 import type { Budget } from "../../limits.ts";
 import type { Place, Written } from "../../model.ts";
-import { concealing } from "../../secrets.ts";
+import { concealing, isSecretName } from "../../secrets.ts";
 import { conventional, unknown } from "../../values.ts";
 
 /** A variable's elements. One that is no array has one. */
@@ -22,6 +22,7 @@ function outputOf(part: Extract<WordPart, { type: "CommandExpansion" }>, context
     .trim();
   if (/^pwd( -[LP])?$/.test(text)) return context.lookup("PWD")?.[0]?.value ?? ".";
   if (/^git rev-parse --show-toplevel|dirname .*(\$\{?0|BASH_SOURCE)/.test(text)) return ".";
+  if (text.startsWith("#")) return "";
   if (/^mktemp\b/.test(text)) return "/tmp/mktemp";
   const program = /^(?:which|command -v) ([\w-]+)/.exec(text)?.[1];
   if (program) return `/usr/bin/${program}`;
@@ -50,6 +51,7 @@ function parameter(part: ParameterExpansionPart, context: Expansion, quoted: boo
 /** The fields of a word. One that a variable gives whole has the place where the variable got it. */
 export function expand(word: Word, context: Expansion, quoted = false): Written[] {
   const at = context.placeOf(word.pos);
+  context.budget.spendText(word.text, at);
   const fields: Written[] = [];
   let current: Written | undefined;
   const append = (text: string, from = at) => {
@@ -66,7 +68,8 @@ export function expand(word: Word, context: Expansion, quoted = false): Written[
       if (index > 0) current = undefined;
       const text = context.budget.spendText(element.value, at);
       // A list of flags may hold a secret, and must still be read.
-      const safe = /\s|^-|=/.test(text) ? text : concealing(name, text);
+      const mayBeFlags = text.startsWith("-") || (/[\s=]/.test(text) && !isSecretName(name));
+      const safe = mayBeFlags ? text : concealing(name, text);
       for (const [position, piece] of (inQuotes ? [safe] : safe.split(/\s+/)).entries()) {
         if (position > 0) current = undefined;
         if (piece || inQuotes) append(piece, element.at);
@@ -81,7 +84,7 @@ export function expand(word: Word, context: Expansion, quoted = false): Written[
       const name = part.text.slice(1);
       insert(name, context.lookup(name) ?? conventional(name) ?? unknown(name), inQuotes);
     } else if (part.type === "ParameterExpansion") insert(part.parameter, parameter(part, context, inQuotes), inQuotes);
-    else if (part.type === "CommandExpansion") append(outputOf(part, context));
+    else if (part.type === "CommandExpansion") insert("", outputOf(part, context), inQuotes);
     else if (part.type === "ArithmeticExpansion") append("1");
     else append("value" in part ? part.value : part.text);
   };
