@@ -21,10 +21,6 @@
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
 #endif
 
-#ifndef SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV
-#define SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV (1UL << 6)
-#endif
-
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
 #define ALLOW SECCOMP_RET_ALLOW
@@ -110,12 +106,9 @@ int refusal_of(const struct seccomp_data *call) {
 }
 
 static int install_listener(struct sock_filter *code, size_t count) {
-  /* From Linux 5.19, a signal cannot interrupt a call that we have taken up. The first flag covers the wait before that. */
-  const unsigned wishes[] = {SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-                             SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, 0};
-  int listener = -1;
-  for (size_t index = 0; index < sizeof wishes / sizeof *wishes && listener < 0; index++)
-    listener = install(code, count, SECCOMP_FILTER_FLAG_NEW_LISTENER | wishes[index]);
+  /* From Linux 5.19, a signal cannot interrupt a call that we have taken up. */
+  int listener = install(code, count, SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+  if (listener < 0) listener = install(code, count, SECCOMP_FILTER_FLAG_NEW_LISTENER);
   return MUST(listener, "install a seccomp listener");
 }
 
