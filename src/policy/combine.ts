@@ -71,6 +71,7 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
   const presetCredentials = absoluteCredentials(credentialsSchema.parse(preset?.credentials), (path) =>
     expandPath(path, "/"),
   );
+  const credentials = { ...presetCredentials, ...first.settings.credentials };
   const variables = all.flatMap((settings) => Object.entries(settings.env ?? {}));
 
   const approvals = first.settings.approvals ?? approvalsSchema.parse(undefined);
@@ -107,12 +108,12 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
       ({ host, sandbox }) => (host ? `port ${host}` : `any:${sandbox}`),
     ),
     egress: { ...egress, deny, upstreamCa: first.settings.egress?.upstreamCa ?? [] },
-    credentials: { ...presetCredentials, ...first.settings.credentials },
+    credentials,
     authorization: withPresetHosts(first.settings.authorization, preset?.allow),
     domains: first.settings.domains ?? domainsSchema.parse(undefined),
     approvals,
     mcp: first.settings.mcp ?? mcpSchema.parse(undefined),
-    tripwires: withModelHosts(first.settings.tripwires ?? tripwiresSchema.parse(undefined), presetName),
+    tripwires: withModelHosts(first.settings.tripwires ?? tripwiresSchema.parse(undefined), presetName, credentials),
     log: first.settings.log ?? logSchema.parse(undefined),
     limits: {
       memory: last((settings) => settings.limits?.memory) ?? halfOfMemory(),

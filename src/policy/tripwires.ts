@@ -1,6 +1,7 @@
 /** Decoys, and rules on events. docs/containment.md describes both. */
 import * as z from "zod/mini";
 import type { EventType } from "../evidence/events.ts";
+import type { CredentialsPolicy } from "./credentials/index.ts";
 import { typedHost } from "./egress/host.ts";
 import type { PresetName } from "./types.ts";
 import { DURATION_PATTERN, parseDuration } from "./units.ts";
@@ -89,6 +90,15 @@ const MODEL_HOSTS: Record<PresetName, string> = {
   "gemini:login": "cloudcode-pa.googleapis.com",
 };
 
-export function withModelHosts(policy: TripwiresPolicy, preset: PresetName | undefined): TripwiresPolicy {
-  return preset ? { ...policy, modelHosts: [...policy.modelHosts, MODEL_HOSTS[preset]] } : policy;
+/** A known model host is the agent's own if its preset, or one of its credentials, is for that host. */
+export function withModelHosts(
+  policy: TripwiresPolicy,
+  preset: PresetName | undefined,
+  credentials: CredentialsPolicy,
+): TripwiresPolicy {
+  const bound = Object.values(credentials).flatMap(({ hosts }) => hosts.map(({ host }) => host));
+  const known = Object.entries(MODEL_HOSTS).flatMap(([name, host]) =>
+    name === preset || bound.includes(host) ? host : [],
+  );
+  return { ...policy, modelHosts: [...new Set([...policy.modelHosts, ...known])] };
 }

@@ -54,3 +54,10 @@ test("a preset names its model host", () => {
   const { tripwires } = resolvePolicy({ preset: "gemini:login", tripwires: { modelHosts: ["LLM.example.test."] } });
   expect(tripwires.modelHosts).toEqual(["llm.example.test", "cloudcode-pa.googleapis.com"]);
 });
+
+test("so does a credential for a known one, which a mere egress rule does not", () => {
+  const egress = { allow: ["api.openai.com", "api.example.test"] };
+  const credentials = { KEY: { from: "env:KEY", hosts: egress.allow } };
+  expect(resolvePolicy({ egress, credentials }).tripwires.modelHosts).toEqual(["api.openai.com"]);
+  expect(resolvePolicy({ egress }).tripwires.modelHosts).toEqual([]);
+});
