@@ -33,7 +33,7 @@ function nameOf(words: string[], given: string | undefined): string {
  * Clients start servers in `/` or the home, which no sandbox may see. The server then gets an empty directory, and the
  * same one each time, since a kept home belongs to its workspace.
  */
-function withUsableWorkspace(policy: Policy, name: string): Policy {
+export function withUsableWorkspace(policy: Policy, name: string): Policy {
   const { path } = policy.workspace;
   const objection = path === process.cwd() && objectionTo(realOf(path));
   if (!objection) return policy;

@@ -16,6 +16,11 @@ export interface FileInfo {
   modified: Date;
 }
 
+interface WriteOptions extends Pick<ExecOptions, "timeout"> {
+  /** @internal It is not checked. */
+  parent?: number;
+}
+
 const TYPES: Record<number, FileInfo["type"]> = {
   [constants.S_IFREG]: "file",
   [constants.S_IFDIR]: "directory",
@@ -62,8 +67,8 @@ export class Files {
   }
 
   /** Creates or replaces the file, and makes the directories above it. */
-  write(path: string, content: string | Uint8Array): Promise<void> {
-    return this.#change("write", [path], content);
+  write(path: string, content: string | Uint8Array, options?: WriteOptions): Promise<void> {
+    return this.#change("write", [path], { ...options, input: content });
   }
 
   /** A directory's entries, by name. */
@@ -96,9 +101,9 @@ export class Files {
     return this.#change("rename", [from, to]);
   }
 
-  async #change(action: string, paths: string[], input?: string | Uint8Array): Promise<void> {
-    this.#record({ type: "file", action, target: paths[0], to: paths[1] });
-    await this.#operate(action, paths, { input });
+  async #change(action: string, paths: string[], options: ExecOptions = {}): Promise<void> {
+    this.#record({ type: "file", action, target: paths[0], to: paths[1], parent: options.parent });
+    await this.#operate(action, paths, options);
   }
 
   async #operate(action: string, paths: string[], options: ExecOptions = {}): Promise<Buffer> {

@@ -50,7 +50,7 @@ export class Sandbox implements AsyncDisposable {
   readonly ended: Promise<Receipt>;
   /** @internal */
   readonly [GATE]: Pick<Authorization, "authorize" | "observe"> &
-    Pick<Programs, "blame"> & { record: Recorder; flush(): unknown };
+    Pick<Programs, "blame"> & { record: Recorder; flush(): unknown; isOver(): boolean };
   readonly #supervisor: Supervisor;
   readonly #programs: Programs;
   readonly #work: Workspace;
@@ -69,6 +69,7 @@ export class Sandbox implements AsyncDisposable {
       record: supervisor.log.record,
       blame: programs.blame,
       flush: () => boundary.flush(),
+      isOver: () => supervisor.isOver,
     };
     this.id = supervisor.id;
     this.isolation = supervisor.backend.tier;

@@ -206,6 +206,11 @@ export class Supervisor {
     throw new CofferdamError("run", `run ${this.id} is still starting`, { fix: "Try again in a moment." });
   }
 
+  /** True from the moment that it is told to end, long before `ended` settles. */
+  get isOver(): boolean {
+    return (this.#containment.outcome() ?? this.#outcome) !== undefined;
+  }
+
   get paused(): boolean {
     return !this.#outcome && this.#record.run.paused === true;
   }
