@@ -141,17 +141,29 @@ async function buildBundle(name, options, helper) {
   return Object.keys(metafile.inputs);
 }
 
-/** `audit` has a bundle of its own, with its parsers and its own bytecode, so that no run pays for it. */
+/** Leaves out the module of each command that is not wanted, and so all that only those need. */
+function onlyCommands(isWanted) {
+  const setup = (bundler) =>
+    bundler.onResolve({ filter: /^\./ }, ({ kind, importer, path }) => {
+      const isCommand = kind === "dynamic-import" && /src\/cli\/(grammar\/|program\.ts)/.test(importer);
+      return isCommand && !isWanted(basename(path, ".ts")) ? { path, external: true } : undefined;
+    });
+  return [{ name: "only-commands", setup }];
+}
+
+/** src/cli/bundles.json says which commands have a bundle of their own. `cli` has the rest. */
 async function buildCommand(helper, otherInputs) {
   const boot = await build({ ...SHARED, entryPoints: ["src/cli/boot.ts"], format: "cjs" });
+  const bundles = JSON.parse(readFileSync(join(root, "src/cli/bundles.json"), "utf8"));
   const forAudit = {
     external: SHARED.external.filter((name) => !["jsonc-parser", "unbash"].includes(name)),
     // Its main entry hides its imports from a bundler.
     alias: { "jsonc-parser": "jsonc-parser/lib/esm/main.js" },
   };
   const inputs = await Promise.all([
-    buildBundle("cli", { external: [...SHARED.external, "./src/cli/audit.ts"] }, helper),
-    buildBundle("audit", forAudit),
+    buildBundle("run", { plugins: onlyCommands((name) => bundles.run.includes(name)) }, helper),
+    buildBundle("audit", { ...forAudit, plugins: onlyCommands((name) => bundles.audit.includes(name)) }),
+    buildBundle("cli", { plugins: onlyCommands((name) => !bundles.audit.includes(name)) }),
     ...otherInputs,
   ]);
   replace("cofferdam.cjs", boot.outputFiles[0].contents, 0o755);

@@ -1,5 +1,5 @@
-// Reads the command's bundle from stdin, lets it run `true` in a container, and prints the bytecode that V8 made on the
-// way. That is all that a run needs, and loads in a third of the time that the whole bundle's would. Where no sandbox
+// Reads a bundle from stdin, gives it a typical job, such as `true` in a container, and prints the bytecode that V8 made
+// on the way. That is all that a run needs, and loads in a third of the time that the whole bundle's would. Where no sandbox
 // can start, the run fails and there is somewhat less of it.
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
@@ -40,11 +40,12 @@ process.chdir(join(scratch, "work"));
 Object.assign(process.env, { COFFERDAM_HOME: join(scratch, "state"), KEY: "made-up-for-the-build" });
 process.argv.splice(2, Infinity, "run", "--policy", "../policy.yaml", "--", "true");
 const write = process.stdout.write.bind(process.stdout);
+process.stdout.write = () => true;
 if (bundle === "audit") {
   for (const [name, text] of Object.entries(AUDITED)) writeFileSync(name, text);
   process.argv.splice(2, Infinity, "audit", ".");
-  process.stdout.write = () => true;
 }
+if (bundle === "cli") process.argv.splice(2, Infinity, "policy", "check", "../policy.yaml");
 process.once("beforeExit", () => {
   write(script.createCachedData());
   rmSync(scratch, { recursive: true, force: true });

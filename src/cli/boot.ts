@@ -5,9 +5,12 @@
  */
 import { readFileSync } from "node:fs";
 import { Script } from "node:vm";
+import bundles from "./bundles.json" with { type: "json" };
 
 const command = process.argv.slice(2).find((word) => word !== "--");
-const bundle = `${__dirname}/${command === "audit" ? "audit" : "cli"}.bundle`;
+// The commands that must start fast have bundles with nothing else in them.
+const [name = "cli"] = Object.entries(bundles).find(([, commands]) => commands.includes(command ?? "")) ?? [];
+const bundle = `${__dirname}/${name}.bundle`;
 const packed = readFileSync(bundle);
 // One file holds both, so that a rebuild can never pair one's bytecode with another's source.
 const end = 4 + packed.readUInt32LE(0);
