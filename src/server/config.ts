@@ -1,0 +1,70 @@
+/** The server's configuration: a YAML or JSON file, with flags over it. */
+import { availableParallelism } from "node:os";
+import { dirname, resolve } from "node:path";
+import * as z from "zod/mini";
+import { durationSchema } from "../policy/credentials/secret.ts";
+import { formatKeyPath, type Locator, parseWith } from "../policy/problems.ts";
+import { readPolicyText } from "../policy/source.ts";
+import { parsePolicyText } from "../policy/yaml.ts";
+import { templatesSchema } from "./interpreter/templates.ts";
+import { readTenants, type Tenant, tenantsSchema } from "./tenants.ts";
+
+export const DEFAULT_PORT = 7420;
+
+const count = (usual: number) => z.prefault(z.int().check(z.gte(1)), usual);
+const port = z.int().check(z.gte(0), z.lte(65_535));
+const wait = (usual: string) =>
+  z.prefault(durationSchema.check(z.refine((value) => value <= 3_600_000, "must be at most 1h")), usual);
+
+const schema = z.strictObject({
+  version: z.optional(z.literal(1, "this release reads version 1\nWrite version: 1, unquoted.")),
+  listen: z.prefault(
+    z.strictObject({
+      host: z.prefault(z.string().check(z.minLength(1)), "127.0.0.1"),
+      port: z.prefault(port, DEFAULT_PORT),
+      tls: z.optional(z.strictObject({ cert: z.string(), key: z.string() })),
+      behindProxy: z.prefault(z.boolean(), false),
+      names: z.prefault(z.array(z.string()), []),
+      patience: wait("20s"),
+    }),
+    {},
+  ),
+  metrics: z.optional(z.strictObject({ host: z.prefault(z.string(), "127.0.0.1"), port })),
+  capacity: z.prefault(
+    z.strictObject({
+      sandboxes: count(1000),
+      starting: count(Math.max(4, availableParallelism() * 2)),
+      queue: count(1000),
+      connections: count(10_000),
+    }),
+    {},
+  ),
+  drain: wait("10s"),
+  tenantsTrustEachOther: z.prefault(z.boolean(), false),
+  tenants: tenantsSchema,
+  templates: templatesSchema,
+});
+
+/** As the file spells it. */
+export type ConfigInput = z.input<typeof schema>;
+
+export interface Config extends Omit<z.output<typeof schema>, "tenants"> {
+  tenants: Map<string, Tenant>;
+  /** What its paths are relative to. */
+  base: string;
+}
+
+export function resolveConfig(
+  input: unknown = {},
+  base = process.cwd(),
+  locate: Locator = (path) => formatKeyPath(["configuration", ...path]),
+): Config {
+  const config = parseWith(schema, input, locate);
+  return { ...config, base, tenants: readTenants(config, base, locate) };
+}
+
+export function loadConfig(file: string): Config {
+  const path = resolve(file);
+  const { input, locate } = parsePolicyText(readPolicyText(path), file);
+  return resolveConfig(input, dirname(path), locate);
+}

@@ -1,0 +1,343 @@
+/** Every hosted sandbox is reached through here, and only by a caller of its tenant. */
+import { formatRule, parseRule } from "../../policy/egress/index.ts";
+import { FOR_ONE_FORK, GATE, Sandbox } from "../../sandbox/sandbox.ts";
+import type { Receipt } from "../../sandbox/types.ts";
+import { type Ask, overlay, parseAsk } from "../ceiling/index.ts";
+import type { Config } from "../config.ts";
+import { notFound, ServerError, toServerError } from "../errors.ts";
+import type { Caller } from "../http/auth.ts";
+import type { Metrics } from "../metrics.ts";
+import { Rates } from "../rates.ts";
+import { report } from "../report.ts";
+import type { Database } from "../store/tables.ts";
+import { amend } from "./amend.ts";
+import { checkSize, checkTimeout, create, machineOf, type Origin } from "./births.ts";
+import { workspacePath } from "./launcher.ts";
+import { Lives } from "./lives.ts";
+import { Pools } from "./pools.ts";
+import { Records, usageOf } from "./records.ts";
+import type * as T from "./types.ts";
+import { parkAll, recover, sweep } from "./upkeep.ts";
+
+export type * from "./types.ts";
+
+const SWEEP_MS = 250;
+const MOST_FORKS = 100;
+const conflict = (message: string) => new ServerError(409, message, { kind: "run" });
+
+export class Fleet {
+  readonly #lives: Lives;
+  readonly #records: Records;
+  readonly #pools = new Pools();
+  readonly #starts = new Rates("starts a minute", 60_000);
+  #sweeper: NodeJS.Timeout | undefined;
+
+  constructor(parts: { database: Database; config: Config; templates: T.Templates; metrics: Metrics }) {
+    const { database, config, metrics } = parts;
+    this.#records = new Records(database);
+    this.#lives = new Lives(this.#records, parts);
+    metrics.gauge("usage", "What each tenant holds against its quotas.", ["tenant", "quota"], async () => {
+      const series = [...config.tenants.keys()].map(async (tenant) =>
+        Object.entries(await usageOf(database, tenant)).map(([key, n]): [string[], number] => [[tenant, key], n]),
+      );
+      return (await Promise.all(series)).flat();
+    });
+    metrics.gauge("pool_ready", "Sandboxes that wait in a pool.", ["tenant", "template"], async () =>
+      this.#pools.sizes(),
+    );
+    metrics.gauge("queued", "Starts and saves that wait.", [], async () => [[[], this.#lives.launcher.queue.waiting]]);
+  }
+
+  async open(): Promise<void> {
+    await recover(this.#lives);
+    await this.refillPools();
+    const turn = () => sweep(this.#lives).catch((error) => report("cannot see what is due", error));
+    this.#sweeper = setInterval(turn, SWEEP_MS);
+  }
+
+  refillPools(): Promise<void> {
+    const { config, templates, launcher } = this.#lives;
+    return this.#pools.open(config, templates, launcher);
+  }
+
+  get draining(): boolean {
+    return this.#lives.launcher.closed;
+  }
+
+  /** Starts nothing more, awaits `quiet`, and then pauses every sandbox. */
+  async drain(quiet: Promise<unknown>): Promise<void> {
+    this.#lives.launcher.closed = true;
+    clearInterval(this.#sweeper);
+    await Promise.all([this.#pools.close(), quiet]);
+    await parkAll(this.#lives);
+  }
+
+  /** Whose processes are here, whatever the tenant. It is for `auth.byProof` alone. */
+  held(): { id: string; tenant: string }[] {
+    return [...this.#lives.held.values()].map(({ id, tenant }) => ({ id, tenant }));
+  }
+
+  #spend({ tenant }: Caller): void {
+    this.#starts.take(tenant.name, tenant.rate.startsPerMinute);
+  }
+
+  /** Waits in the queue if it must. A caller who goes away meanwhile leaves nothing behind. */
+  async create(caller: Caller, request: T.CreateRequest = {}): Promise<T.Entered> {
+    caller.require("run");
+    this.#spend(caller);
+    return create(this.#lives, this.#pools, caller, request, await this.#originOf(caller, request));
+  }
+
+  async #originOf(
+    caller: Caller,
+    { from, filesOnly, continue: earlier }: T.CreateRequest,
+  ): Promise<Origin | undefined> {
+    if (from !== undefined && earlier !== undefined) throw new ServerError(400, "give a snapshot or a run, not both");
+    if (from !== undefined) {
+      const snapshot = await this.findSnapshot(caller, from);
+      return { ...snapshot, ask: machineOf(snapshot.ask), options: { from: snapshot.id, filesOnly } };
+    }
+    if (earlier === undefined) return undefined;
+    const { id, hosted } = await this.findRun(caller, earlier);
+    const { state, workspace, template, inside } = hosted;
+    if (state !== "ended") throw conflict(`run ${id} is still live`);
+    if (!workspace) throw conflict(`the work of run ${id} is gone`);
+    return { workspace, template, data: {}, ask: { workspace: { path: inside } }, options: { continue: id } };
+  }
+
+  /** One that has ended is a 404 too, unless `ended` is set. */
+  async get(caller: Caller, id: string, { ended = false } = {}): Promise<T.Hosted> {
+    const hosted = await this.#records.get(caller.tenant.name, id);
+    if (hosted.state === "starting" || (hosted.state === "ended" && !ended)) throw notFound("sandbox", id);
+    return hosted;
+  }
+
+  list(caller: Caller, query: T.ListQuery = {}): Promise<T.Page<T.Hosted>> {
+    return this.#records.list(caller.tenant.name, query);
+  }
+
+  /** The tenant's runs, oldest first. A pooled run is among them only once it has been handed out. */
+  runs(caller: Caller, sandbox?: string) {
+    return this.#records.runs(caller.tenant.name, sandbox);
+  }
+
+  /** By its id, a prefix, `last`, or a sandbox's id for its latest run: all among the tenant's own. */
+  async findRun(caller: Caller, reference: string): Promise<{ id: string; hosted: T.Hosted }> {
+    const { id, sandbox } = await this.#records.findRun(caller.tenant.name, reference);
+    return { id, hosted: await this.#records.get(caller.tenant.name, sandbox) };
+  }
+
+  /** The private workspace on the host, which `apply` writes to. No client may learn this path. */
+  directoryOf({ workspace }: T.Hosted): string | undefined {
+    return workspace ? workspacePath(workspace) : undefined;
+  }
+
+  /** Its run, if that is here, without waking it or counting as use. For reading, and for whoever may approve. */
+  peek({ id }: T.Hosted): Sandbox | undefined {
+    return this.#lives.held.get(id)?.box;
+  }
+
+  async #change<Result>(caller: Caller, id: string, action: (hosted: T.Hosted) => Promise<Result>): Promise<Result> {
+    caller.require("run");
+    // Not even the wait for its turn may tell another tenant that a sandbox exists.
+    await this.get(caller, id);
+    return this.#lives.turns.take(id, async () => action(await this.get(caller, id)));
+  }
+
+  /**
+   * To run something in it. It does not count as idle until the caller's request has ended.
+   *
+   * @throws ServerError 409 if it is paused and does not resume by itself.
+   */
+  async enter(caller: Caller, id: string): Promise<T.Entered> {
+    return this.#change(caller, id, async (found) => {
+      const hosted = await this.#awake(caller, found);
+      const live = this.#lives.held.get(id);
+      if (!live || live.box[GATE].isOver()) throw notFound("sandbox", id);
+      const leave = () => Object.assign(live, { users: live.users - 1, used: Date.now() });
+      live.users++;
+      if (caller.signal.aborted) leave();
+      else caller.signal.addEventListener("abort", leave, { once: true });
+      return { hosted, box: live.box };
+    });
+  }
+
+  async #awake(caller: Caller, hosted: T.Hosted): Promise<T.Hosted> {
+    if (hosted.state === "running") return hosted;
+    const left = hosted.deadline - Date.now();
+    if (hosted.parked && left > 0) return this.#resume(caller, hosted, { timeout: left });
+    if (hosted.autoResume) return this.#resume(caller, hosted, {});
+    throw conflict(`sandbox ${hosted.id} is paused; resume it first`);
+  }
+
+  async #resume(caller: Caller, hosted: T.Hosted, how: { timeout?: number; filesOnly?: boolean }): Promise<T.Hosted> {
+    const { tenant, label: by, signal } = caller;
+    this.#spend(caller);
+    const timeout = Math.min(how.timeout ?? hosted.timeout, checkTimeout(tenant, Infinity));
+    return this.#lives.resume(tenant, { ...hosted, timeout }, { by, signal, filesOnly: how.filesOnly });
+  }
+
+  /** A running one keeps its deadline, unless `timeout` gives it a later one. */
+  resume(caller: Caller, id: string, how: { timeout?: number; filesOnly?: boolean } = {}) {
+    return this.#change(caller, id, async (hosted): Promise<{ hosted: T.Hosted; resumed: boolean }> => {
+      const timeout = how.timeout === undefined ? undefined : checkTimeout(caller.tenant, how.timeout);
+      if (hosted.state === "paused")
+        return { hosted: await this.#resume(caller, hosted, { ...how, timeout }), resumed: true };
+      const isLater = timeout !== undefined && Date.now() + timeout > hosted.deadline;
+      return { hosted: isLater ? await this.#retime(caller, hosted, timeout) : hosted, resumed: false };
+    });
+  }
+
+  /** It outlives the server. @throws ServerError 409 if it is paused already. */
+  pause(caller: Caller, id: string, { keepMemory = true } = {}): Promise<T.Hosted> {
+    return this.#change(caller, id, async (hosted) => {
+      if (hosted.state === "paused" && !hosted.parked) throw conflict(`sandbox ${id} is paused already`);
+      await this.#records.requireRoom(caller.tenant, { paused: hosted.parked ? 0 : 1, storage: 1 });
+      return this.#lives.pause(caller.tenant, await this.#awake(caller, hosted), { keepMemory });
+    });
+  }
+
+  #retime({ tenant }: Caller, hosted: T.Hosted, timeout: number): Promise<T.Hosted> {
+    const left = hosted.started + tenant.ceiling.limits.timeout - Date.now();
+    return this.#lives.retime(hosted, Math.max(1, Math.min(timeout, left)));
+  }
+
+  /** From now, in milliseconds. It stops short where that stretch of running would outlast the ceiling's timeout. */
+  setTimeout(caller: Caller, id: string, timeout: number): Promise<T.Hosted> {
+    return this.#change(caller, id, async (hosted) => {
+      const checked = checkTimeout(caller.tenant, timeout);
+      return this.#retime(caller, await this.#awake(caller, hosted), checked);
+    });
+  }
+
+  /** Merges into `data`. */
+  annotate(caller: Caller, id: string, data: Record<string, unknown>): Promise<T.Hosted> {
+    return this.#change(caller, id, (hosted) => {
+      const changed = { ...hosted, data: { ...hosted.data, ...data } };
+      checkSize(changed);
+      return this.#records.save(changed);
+    });
+  }
+
+  /** Adds an egress rule that lies within the ceiling. It holds after a pause too. */
+  allow(caller: Caller, id: string, rule: string): Promise<T.Hosted> {
+    return this.#change(caller, id, async (found) => {
+      const ask = overlay(found.ask, { egress: { allow: [formatRule(parseRule(rule))] } });
+      return this.#amend(caller, await this.#awake(caller, found), ask);
+    });
+  }
+
+  /**
+   * Replaces the client's egress rules. A run can only gain plain `allow` rules, so for any other change the sandbox is
+   * paused and resumed as a new run: open streams end, and on a tier without memory snapshots, so do its processes.
+   */
+  setEgress(caller: Caller, id: string, egress: unknown): Promise<T.Hosted> {
+    return this.#change(caller, id, async (found) => {
+      const ask = { ...found.ask, egress: parseAsk({ egress }).egress };
+      return this.#amend(caller, await this.#awake(caller, found), ask);
+    });
+  }
+
+  #amend(caller: Caller, hosted: T.Hosted, ask: Ask): Promise<T.Hosted> {
+    return amend(this.#lives, caller, hosted, ask, (paused, timeout) => this.#resume(caller, paused, { timeout }));
+  }
+
+  /** Its work is kept, unless it is `disposable` or `discard` says otherwise. A paused one has no receipt. */
+  end(caller: Caller, id: string, { discard }: { discard?: boolean } = {}) {
+    return this.#change(caller, id, async (hosted): Promise<{ hosted: T.Hosted; receipt?: Receipt }> => {
+      const box = this.peek(hosted);
+      // What a tripwire caught is evidence.
+      const isEvidence = box?.paused && this.#lives.launcher.tripped.has(box.id);
+      await this.#lives.letGo(id);
+      const receipt = await box?.ended;
+      const { ending = "closed", detail } = receipt ?? {};
+      return { hosted: await this.#lives.finish(hosted, ending, detail, isEvidence ? false : discard), receipt };
+    });
+  }
+
+  snapshot(caller: Caller, id: string, request: T.SnapshotRequest = {}): Promise<T.HostedSnapshot> {
+    const { tenant } = caller;
+    const { name, expires = tenant.keepPaused, filesOnly } = request;
+    return this.#change(caller, id, async (found) => {
+      if (name !== undefined && !/^[\w][\w./:-]{0,127}$/.test(name)) {
+        throw new ServerError(400, "a snapshot's name has up to 128 letters, digits and any of . / : - _");
+      }
+      await this.#records.requireRoom(tenant, { snapshots: 1, storage: 1 });
+      const hosted = await this.#awake(caller, found);
+      const {
+        id: saved,
+        run,
+        image,
+        memory,
+        size,
+        ...times
+      } = await this.#save(caller, hosted, { expires, filesOnly });
+      const { template, ask, data, isolation } = hosted;
+      const snapshot: T.HostedSnapshot = {
+        ...{ id: saved, tenant: tenant.name, sandbox: id, run, name, workspace: `${hosted.workspace}`, image, memory },
+        ...{ template, ask, data, isolation, stored: size },
+        ...{ created: Date.parse(times.created), expires: Date.parse(times.expires) },
+      };
+      await this.#records.addSnapshot(tenant, snapshot).catch(async (error) => {
+        await Sandbox.removeSnapshot(saved);
+        throw error;
+      });
+      return snapshot;
+    });
+  }
+
+  #save({ tenant, signal }: Caller, hosted: T.Hosted, options: Parameters<Sandbox["snapshot"]>[0]) {
+    const box = this.peek(hosted);
+    if (!box) throw notFound("sandbox", hosted.id);
+    const save = () => {
+      this.#lives.requireUnfrozen(hosted);
+      return box.snapshot(options);
+    };
+    return this.#lives.launcher.queue.run(tenant.name, save, signal);
+  }
+
+  /** Newest first. Those that hold paused sandboxes are not among them. */
+  snapshots(caller: Caller): Promise<T.HostedSnapshot[]> {
+    return this.#records.snapshots(caller.tenant.name);
+  }
+
+  /** By its id, or else its name. */
+  async findSnapshot(caller: Caller, reference: string): Promise<T.HostedSnapshot> {
+    const all = await this.snapshots(caller);
+    const found = all.find(({ id }) => id === reference) ?? all.find(({ name }) => name === reference);
+    if (!found) throw notFound("snapshot", reference);
+    return found;
+  }
+
+  async removeSnapshot(caller: Caller, reference: string): Promise<void> {
+    caller.require("run");
+    const { id, workspace } = await this.findSnapshot(caller, reference);
+    await this.#records.forgetSnapshot(id);
+    // The operator may have removed it on the host.
+    await Sandbox.removeSnapshot(id).catch((error) => error?.code === "snapshot" || Promise.reject(error));
+    await this.#lives.collect(workspace);
+  }
+
+  /** Copies of one instant, under the same policy. Each succeeds or fails by itself. */
+  fork(caller: Caller, id: string, how: { count?: number; timeout?: number; filesOnly?: boolean } = {}) {
+    const { count = 1, filesOnly } = how;
+    return this.#change(caller, id, async (found): Promise<(T.Entered | ServerError)[]> => {
+      if (!Number.isInteger(count) || count < 1 || count > MOST_FORKS) {
+        throw new ServerError(400, `the count must be from 1 to ${MOST_FORKS}`, { kind: "snapshot" });
+      }
+      const timeout = how.timeout === undefined ? found.timeout : checkTimeout(caller.tenant, how.timeout);
+      const hosted = await this.#awake(caller, found);
+      const { id: from, image } = await this.#save(caller, hosted, { filesOnly, ...FOR_ONE_FORK });
+      const origin = { ...hosted, workspace: `${hosted.workspace}`, image, options: { from } };
+      const { metadata, onTimeout, keepMemory, autoResume, disposable } = hosted;
+      const request = { metadata, onTimeout, keepMemory, autoResume, disposable, timeout };
+      const one = async () => {
+        this.#spend(caller);
+        return create(this.#lives, this.#pools, caller, request, origin);
+      };
+      const forks = await Promise.all(Array.from({ length: count }, () => one().catch(toServerError)));
+      await Sandbox.removeSnapshot(from);
+      return forks;
+    });
+  }
+}

@@ -1,0 +1,95 @@
+/** What the fleet does unasked: recovery after a crash, timeouts, idle pauses, expiry, and the drain. */
+import { existsSync } from "node:fs";
+import { reclaim } from "../../sandbox/reclaim.ts";
+import { runDirectory } from "../../sandbox/runs.ts";
+import { Workspace } from "../../state/workspace/index.ts";
+import { report } from "../report.ts";
+import { workspaceIds } from "./launcher.ts";
+import { type Lives, LOOK_AGAIN_MS, workOf } from "./lives.ts";
+import type { Hosted } from "./types.ts";
+
+/** Call with the server's lock held, which shows that every other owner is dead. */
+export async function recover(lives: Lives): Promise<void> {
+  for (const warning of await reclaim()) report(warning);
+  for (const hosted of await lives.records.ownedByOthers(lives.owner)) {
+    if (hosted.state === "paused") await lives.records.save({ ...hosted, owner: null });
+    else if (hosted.state === "starting") await lives.records.forget(hosted);
+    else await lives.finish(hosted, "failed", "the server stopped while it ran");
+  }
+  for (const workspace of workspaceIds()) await lives.collect(workspace);
+}
+
+async function pauseOrEnd(lives: Lives, hosted: Hosted, parked: boolean): Promise<void> {
+  const tenant = lives.config.tenants.get(hosted.tenant);
+  try {
+    if (!tenant) throw new Error("its tenant has been removed");
+    await lives.pause(tenant, hosted, { keepMemory: parked || hosted.keepMemory, parked });
+  } catch (error) {
+    report(`sandbox ${hosted.id} is ended, since it cannot be paused`, error);
+    await lives.letGo(hosted.id);
+    await lives.finish(hosted, "failed", "it could not be paused, so it was ended, and its work is kept");
+  }
+}
+
+async function tidyEnded(lives: Lives, hosted: Hosted): Promise<void> {
+  const { tenant, id, run, ended = 0 } = hosted;
+  const until = ended + (lives.config.tenants.get(tenant)?.keepWork ?? Infinity);
+  const isOver = until <= Date.now();
+  if (run && isOver) await Workspace.discard(workOf(run));
+  const runs = await lives.records.runs(tenant, id);
+  const later = { ...hosted, due: Math.min(Date.now() + 24 * LOOK_AGAIN_MS, isOver ? Infinity : until) };
+  if (runs.some((each) => existsSync(runDirectory(each.id)))) {
+    await (isOver ? lives.giveUpWorkspace(later) : lives.records.save(later));
+  } else {
+    // Its logs have been pruned.
+    await lives.records.forget(hosted);
+    await lives.collect(hosted.workspace);
+  }
+}
+
+async function whenDue(lives: Lives, hosted: Hosted): Promise<void> {
+  const { state, due, parked } = hosted;
+  if (due === null || due > Date.now()) return;
+  if (state === "running") return pauseOrEnd(lives, hosted, false);
+  if (state === "ended") return tidyEnded(lives, hosted);
+  await lives.letGo(hosted.id);
+  await lives.finish(hosted, "timeout", parked ? "its time ran out" : "it was paused for as long as is allowed");
+}
+
+/** Starts what is due, and waits for none of it. */
+export async function sweep(lives: Lives): Promise<void> {
+  for (const hosted of await lives.records.due()) {
+    const isOurs = (hosted.owner ?? lives.owner) === lives.owner;
+    if (isOurs && !lives.turns.has(hosted.id)) void lives.tend(hosted, (current) => whenDue(lives, current));
+  }
+  for (const live of lives.held.values()) {
+    const tenant = lives.config.tenants.get(live.tenant);
+    const isIdle = () =>
+      live.users === 0 && Date.now() - live.used > (tenant?.idle ?? Infinity) && live.box.approvals().length === 0;
+    if (!tenant) void live.box.close();
+    else if (!live.box.paused && isIdle() && !lives.turns.has(live.id)) {
+      void lives.tend(live, async (hosted) => {
+        if (hosted.state !== "running" || !isIdle()) return;
+        // If it fails, the sandbox runs on, and this is tried again after another idle time.
+        live.used = Date.now();
+        await lives.pause(tenant, hosted, { parked: true });
+      });
+    }
+  }
+  for (const { id, workspace } of await lives.records.expiredSnapshots()) {
+    await lives.records.forgetSnapshot(id);
+    await lives.collect(workspace);
+  }
+}
+
+/** Saves every sandbox, for the next server to resume at its first use. */
+export async function parkAll(lives: Lives): Promise<void> {
+  await lives.turns.settled();
+  const park = async ({ tenant, id, ...rest }: Hosted) => {
+    if (rest.state === "running") await pauseOrEnd(lives, { tenant, id, ...rest }, true);
+    await lives.letGo(id);
+    await lives.records.save({ ...(await lives.records.get(tenant, id)), owner: null });
+  };
+  await Promise.all([...lives.held.values()].map((live) => lives.tend(live, park)));
+  await lives.turns.settled();
+}

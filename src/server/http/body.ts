@@ -1,0 +1,67 @@
+/** Reads a request's body within a size and a time. */
+import type { Context } from "hono";
+import type * as z from "zod/mini";
+import { formatKeyPath, parseWith } from "../../policy/problems.ts";
+import { formatDuration, formatSize } from "../../policy/units.ts";
+import { ServerError } from "../errors.ts";
+import type { Env } from "./auth.ts";
+
+const MOST_BYTES = 1024 ** 2;
+const MOST_DEPTH = 64;
+
+/**
+ * For an upload, or a stream that must keep coming. With `whole`, the time counts for all of it, not for each piece.
+ *
+ * @throws ServerError 413 past `limit` bytes, and 408 when the client falls silent.
+ */
+export async function* bodyPieces(c: Context<Env>, limit: number, whole = false): AsyncGenerator<Uint8Array> {
+  const tooLarge = () => new ServerError(413, `the request's body is larger than ${formatSize(limit)}`);
+  if (Number(c.req.header("content-length")) > limit) throw tooLarge();
+  const { patience } = c.var;
+  const reader = c.req.raw.body?.getReader();
+  const began = performance.now();
+  for (let size = 0; reader; ) {
+    const { done, value } = await new Promise<Awaited<ReturnType<typeof reader.read>>>((resolve, reject) => {
+      const late = () => reject(new ServerError(408, `the request's body took over ${formatDuration(patience)}`));
+      const timer = setTimeout(late, Math.max(1, patience - (whole ? performance.now() - began : 0)));
+      const broken = (cause: unknown) => reject(new ServerError(400, "the request's body broke off", { cause }));
+      reader
+        .read()
+        .then(resolve, broken)
+        .finally(() => clearTimeout(timer));
+    });
+    if (done) return;
+    size += value.length;
+    if (size > limit) throw tooLarge();
+    yield value;
+  }
+}
+
+export async function readBody(c: Context<Env>, limit = MOST_BYTES): Promise<Buffer> {
+  const pieces: Uint8Array[] = [];
+  for await (const piece of bodyPieces(c, limit, true)) pieces.push(piece);
+  return Buffer.concat(pieces);
+}
+
+function isShallow(value: unknown, depth = 0): boolean {
+  if (typeof value !== "object" || value === null) return true;
+  return depth < MOST_DEPTH && Object.values(value).every((item) => isShallow(item, depth + 1));
+}
+
+/** An empty body counts as `{}`. What the schema refuses is a 400 that names the key. */
+export async function readJson<Schema extends z.ZodMiniType>(
+  c: Context<Env>,
+  schema: Schema,
+  limit = MOST_BYTES,
+): Promise<z.output<Schema>> {
+  const bytes = await readBody(c, limit);
+  if (c.req.header("content-encoding")) throw new ServerError(415, "send JSON without a Content-Encoding");
+  let value: unknown;
+  try {
+    value = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes) || "{}");
+  } catch {
+    throw new ServerError(400, "the request's body is not JSON in UTF-8");
+  }
+  if (!isShallow(value)) throw new ServerError(400, `the request's body is nested more than ${MOST_DEPTH} deep`);
+  return parseWith(schema, value, (path) => formatKeyPath(path) || "the request's body");
+}

@@ -1,0 +1,103 @@
+/** Puts the server together, and takes it down in order. */
+import { createServer } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
+import { getRequestListener } from "@hono/node-server";
+import { type App, createApp, type Services } from "./app.ts";
+import type { Config } from "./config.ts";
+import { ServerError } from "./errors.ts";
+import { Fleet } from "./fleet/index.ts";
+import { Auth } from "./http/auth.ts";
+import { addressFor, answersTo, bind, createListener } from "./http/listen.ts";
+import { openTemplates } from "./interpreter/templates.ts";
+import { Keys } from "./keys.ts";
+import { Metrics } from "./metrics.ts";
+import { lockServer, openDatabase } from "./store/sqlite.ts";
+import type { Database } from "./store/tables.ts";
+import { DEFAULT_TENANT } from "./tenants.ts";
+
+export interface Server extends Services {
+  app: App;
+  url: string;
+  metricsUrl?: string;
+  /** Set if the first key was made now. It cannot be had again. */
+  firstKey?: string;
+  /** Takes over another configuration's tenants and templates. */
+  reload(config: Config): Promise<void>;
+  /** Lets open requests finish for `drain` milliseconds or until `hurry` aborts, and pauses every sandbox. */
+  close(hurry?: AbortSignal): Promise<void>;
+}
+
+/** The commands that make keys read these. A tenant's row is also the lock on its quotas. */
+async function recordTenants(database: Database, { tenants }: Config): Promise<void> {
+  const names = [...tenants.keys()];
+  await database
+    .insertInto("tenants")
+    .values(names.map((name) => ({ name })))
+    .onConflict((conflict) => conflict.doNothing())
+    .execute();
+  await database.deleteFrom("tenants").where("name", "not in", names).execute();
+}
+
+function metricsListener({ config, metrics: { registry } }: Services) {
+  const { listen, metrics } = config;
+  const own = { ...listen, host: metrics?.host ?? "", tls: undefined, behindProxy: false };
+  return createServer(async ({ url, headers }, response) => {
+    const isKnown = url?.split("?")[0] === "/metrics" && answersTo(own, headers.host);
+    const text = isKnown ? await registry.metrics().catch(() => undefined) : undefined;
+    response.writeHead(text ? 200 : isKnown ? 500 : 404, { "content-type": registry.contentType }).end(text);
+  });
+}
+
+export async function startServer(config: Config, { apiKey }: { apiKey?: string } = {}): Promise<Server> {
+  const address = await addressFor(config.listen);
+  const undo: (() => unknown)[] = [];
+  const unwind = async () => {
+    for (let step = undo.pop(); step; step = undo.pop()) await step();
+  };
+  try {
+    undo.push(lockServer());
+    const database = await openDatabase();
+    undo.push(() => database.destroy());
+    await recordTenants(database, config);
+    const [keys, metrics, templates] = [await Keys.open(database), new Metrics(), openTemplates(config)];
+    const auth = new Auth(keys, config);
+    undo.push(() => auth.close());
+    const fleet = new Fleet({ database, config, templates, metrics });
+    const services = { auth, config, database, fleet, keys, metrics, templates };
+    const app = createApp(services);
+    const malformed = () => Response.json(new ServerError(400, "the request's address is malformed"), { status: 400 });
+    const handle = getRequestListener(app.fetch, { overrideGlobalObjects: false, errorHandler: malformed });
+    const [listener, scraped] = [createListener(config, handle), metricsListener(services)];
+    undo.push(...[listener, scraped].map((server) => () => server.close().closeAllConnections()));
+    let quiet = async () => {};
+    undo.push(() => fleet.drain(quiet()));
+    await fleet.open();
+
+    const url = `${config.listen.tls ? "https" : "http"}://${await bind(listener, address, config.listen.port)}`;
+    const metricsUrl =
+      config.metrics && `http://${await bind(scraped, config.metrics.host, config.metrics.port)}/metrics`;
+    if (metricsUrl) metrics.watchProcess();
+    // Last, so that a start that fails has not used up the one showing of the key.
+    const [first = DEFAULT_TENANT] = config.tenants.has(DEFAULT_TENANT) ? [] : config.tenants.keys();
+    const firstKey = await keys.ensureFirst(first, apiKey);
+    let closing: Promise<void> | undefined;
+    return {
+      ...{ ...services, app, url, metricsUrl, firstKey },
+      async reload({ tenants, templates, tenantsTrustEachOther }) {
+        await recordTenants(database, Object.assign(config, { tenants, templates, tenantsTrustEachOther }));
+        await fleet.refillPools();
+      },
+      close(hurry) {
+        quiet = async () => {
+          const until = performance.now() + config.drain;
+          while (auth.open > 0 && performance.now() < until && !hurry?.aborted) await sleep(20);
+        };
+        closing ??= unwind();
+        return closing;
+      },
+    };
+  } catch (error) {
+    await unwind();
+    throw error;
+  }
+}

@@ -1,0 +1,129 @@
+/** API keys. Only a hash of each is stored. */
+import { createHash, createHmac, randomBytes, timingSafeEqual } from "node:crypto";
+import { CofferdamError } from "../errors.ts";
+import type { Database, KeyRow } from "./store/tables.ts";
+
+/**
+ * `read`: lists, logs, diffs. `run`: start, enter, pause, snapshot and end sandboxes. `approve`: answer held actions,
+ * and thaw what a tripwire froze. `apply`: apply or discard work. `kill`: the kill switch. `keys`: the tenant's keys.
+ */
+export type Permission = "read" | "run" | "approve" | "apply" | "kill" | "keys";
+
+export const ROLES = {
+  viewer: ["read"],
+  agent: ["read", "run"],
+  approver: ["read", "approve", "apply", "kill"],
+  admin: ["read", "run", "approve", "apply", "kill", "keys"],
+} satisfies Record<string, Permission[]>;
+export type Role = keyof typeof ROLES;
+
+export interface Key extends Omit<KeyRow, "hash" | "role"> {
+  role: Role;
+}
+
+/** `access` opens one sandbox's commands and files, and `traffic` its ports. */
+export type TokenKind = "access" | "traffic";
+
+const SHOWN = ["id", "tenant", "role", "name", "created", "revoked"] as const;
+const hashOf = (secret: string) => createHash("sha256").update(secret).digest("hex");
+
+export class Keys {
+  readonly #database: Database;
+  readonly #signing: string;
+
+  private constructor(database: Database, signing: string) {
+    this.#database = database;
+    this.#signing = signing;
+  }
+
+  static async open(database: Database): Promise<Keys> {
+    const fresh = { name: "tokens", value: randomBytes(32).toString("hex") };
+    await database
+      .insertInto("settings")
+      .values(fresh)
+      .onConflict((conflict) => conflict.doNothing())
+      .execute();
+    const stored = database.selectFrom("settings").select("value").where("name", "=", fresh.name);
+    return new Keys(database, (await stored.executeTakeFirstOrThrow()).value);
+  }
+
+  #select() {
+    return this.#database.selectFrom("keys").select(SHOWN).$narrowType<{ role: Role }>();
+  }
+
+  /** The shape is the one that some of E2B's clients insist on. */
+  async create(
+    { tenant, role, name = "" }: { tenant: string; role: Role; name?: string },
+    secret = `e2b_${randomBytes(20).toString("hex")}`,
+  ): Promise<Key & { secret: string }> {
+    const key = { id: randomBytes(6).toString("hex"), tenant, role, name, created: Date.now(), revoked: null };
+    await this.#database
+      .insertInto("keys")
+      .values({ ...key, hash: hashOf(secret) })
+      .execute();
+    return { ...key, secret };
+  }
+
+  /**
+   * `given` becomes an admin key in place of the one given before, and stays revoked if it ever was. With none given
+   * and no key yet, one is made and returned.
+   */
+  async ensureFirst(tenant: string, given?: string): Promise<string | undefined> {
+    const name = "COFFERDAM_API_KEY";
+    if (!given) {
+      const any = await this.#select().limit(1).executeTakeFirst();
+      return any ? undefined : (await this.create({ tenant, role: "admin", name: "first" })).secret;
+    }
+    if (!/^[!-~]{1,512}$/.test(given)) {
+      throw new CofferdamError("credential", `${name} holds a space or a character that no header can carry`, {
+        fix: "Use up to 512 printable ASCII characters, or leave it unset to have a key made.",
+      });
+    }
+    if (await this.find(given)) return undefined;
+    const earlier = await this.#database.selectFrom("settings").select("value").where("name", "=", name).execute();
+    for (const { value } of earlier) await this.revoke(value);
+    const { id: value } = await this.create({ tenant, role: "admin", name }, given);
+    await this.#database
+      .insertInto("settings")
+      .values({ name, value })
+      .onConflict((conflict) => conflict.column("name").doUpdateSet({ value }))
+      .execute();
+    return undefined;
+  }
+
+  /** A revoked key is found too. */
+  find(secret: string): Promise<Key | undefined> {
+    return this.#select().where("hash", "=", hashOf(secret)).executeTakeFirst();
+  }
+
+  list(tenant?: string): Promise<Key[]> {
+    const all = this.#select().orderBy("created").orderBy("id");
+    return (tenant === undefined ? all : all.where("tenant", "=", tenant)).execute();
+  }
+
+  /** False if there is no such key, or none of that tenant's. */
+  async revoke(id: string, tenant?: string): Promise<boolean> {
+    const key = await this.#select().where("id", "=", id).executeTakeFirst();
+    if (!key || key.tenant !== (tenant ?? key.tenant)) return false;
+    const revoked = key.revoked ?? Date.now();
+    await this.#database.updateTable("keys").set({ revoked }).where("id", "=", id).execute();
+    return true;
+  }
+
+  async revokedAmong(ids: string[]): Promise<string[]> {
+    const keys = await this.#select().where("id", "in", ids).where("revoked", "is not", null).execute();
+    return keys.map(({ id }) => id);
+  }
+
+  /** A token is good for one sandbox, and only while the key that it was issued to is. It is stored nowhere. */
+  token(keyId: string, sandbox: string, kind: TokenKind): string {
+    return `${keyId}${createHmac("sha256", this.#signing).update(`${kind}\0${keyId}\0${sandbox}`).digest("hex")}`;
+  }
+
+  async behind(token: string, sandbox: string, kind: TokenKind): Promise<Key | undefined> {
+    const id = token.slice(0, 12);
+    const [given, right] = [token, this.token(id, sandbox, kind)].map((text) => Buffer.from(hashOf(text)));
+    if (!given || !right || !timingSafeEqual(given, right)) return undefined;
+    return this.#select().where("id", "=", id).executeTakeFirst();
+  }
+}
