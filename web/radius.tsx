@@ -38,7 +38,7 @@ function Picture({ radius: { score, cases }, lit, onLight }: Pointing) {
     ),
   );
   return (
-    <svg viewBox="-310 -275 620 550" role="img" aria-label={label}>
+    <svg viewBox="-325 -275 650 550" role="img" aria-label={label}>
       {cases.toReversed().map(({ id }, at) => (
         <g key={id} class={id}>
           <circle class="ring" r={RIM - at * RING} />
@@ -54,7 +54,7 @@ function Picture({ radius: { score, cases }, lit, onLight }: Pointing) {
       {KINDS.map((kind, sector) => {
         const { x, y } = point(sector + 0.5, RIM + 20);
         return (
-          <text key={kind} x={x * 1.07} y={y}>
+          <text key={kind} x={x * 1.12} y={y}>
             {kind}
           </text>
         );
@@ -100,7 +100,7 @@ function Cases({ radius, lit, onLight }: Pointing) {
           >
             <Chip>{one.kind}</Chip>
             <div>
-              <strong>{plain(one.name)}</strong> {plain(one.detail)}
+              <strong>{plain(one.name)}</strong>: {plain(one.detail)}
               {one.asks && <p class="muted">A person is asked {one.asks === "all" ? "first" : "for some"}.</p>}
               {one.scope && <p class="muted">Scope: {plain(one.scope)}</p>}
               {one.lifetime && <p class="muted">Lifetime: {plain(one.lifetime)}</p>}
@@ -124,8 +124,8 @@ export function RadiusView({ run }: { run: string }) {
       <div>
         <Picture {...{ radius, lit, onLight }} />
         <p class="muted">
-          Each ring is one more failure, and each dot is something that it puts in reach. A larger dot counts for more.
-          A hollow one needs something else to go wrong too.
+          Each ring is one more failure, and each dot is something that it adds to the rings inside it. A larger dot
+          counts for more. A hollow one needs something else to go wrong too.
         </p>
         {radius.shrink.length > 0 && <h3>To shrink it most</h3>}
         {radius.shrink.map(({ change, score }) => (

@@ -15,7 +15,9 @@ const STATUS: Record<RunView["status"], [Tone, string]> = {
   unapplied: ["info", "ended, with unapplied work"],
   ended: ["quiet", "ended"],
 };
-const INTACT: Record<string, string> = { open: "log intact so far", crashed: "log intact up to a crash" };
+
+const intact = ({ status, events }: VerifyView) =>
+  ({ open: `log intact up to event ${events}`, crashed: "log intact up to a crash" })[status] ?? "log intact";
 
 interface Props {
   run: RunView;
@@ -27,7 +29,10 @@ interface Props {
 export function RunPage({ run, tab = "events", held, onKill }: Props) {
   const { id, isolation, emulated, tenant, task, workspace, started } = run;
   const log = useLog(id);
-  const { value: verified, error } = useLoad(() => get<VerifyView>(`/runs/${id}/verify`), [isLive(run), log.ended]);
+  // Verifying reads the whole log, so it is done once all has arrived, and again at the run's end.
+  const isDue = Boolean(log.loaded || log.error);
+  const verify = async () => (isDue ? get<VerifyView>(`/runs/${id}/verify`) : undefined);
+  const { value: verified, error } = useLoad(verify, [isDue, log.ended]);
   const waiting = held.filter((one) => one.run === id).length;
   const [tone, status] = STATUS[run.status];
   const tier = isolation === "none" ? "none: on the host" : `${isolation ?? "unknown"}${emulated ? ", emulated" : ""}`;
@@ -42,7 +47,7 @@ export function RunPage({ run, tab = "events", held, onKill }: Props) {
             </h1>
             <Chip tone={tone}>{status}</Chip>
             {log.tree.has("kill") && <Chip tone="bad">killed</Chip>}
-            {verified?.intact && <Chip tone="good">{INTACT[verified.status] ?? "log intact"}</Chip>}
+            {verified?.intact && <Chip tone="good">{intact(verified)}</Chip>}
             {waiting > 0 && (
               <a class="chip warn" href="#/approvals">
                 {count(waiting, "approval")} waiting

@@ -6,6 +6,7 @@ import { verifyLog } from "../evidence/verify.ts";
 import { answerApproval, listApprovals } from "../sandbox/approvals.ts";
 import { kill } from "../sandbox/kill.ts";
 import type { Operator as OperatorOf, RunSummary } from "../sandbox/operator.ts";
+import { isAlive } from "../sandbox/owner.ts";
 import { claims, findRun, liveRuns, type Run, runIds, workspaceOf } from "../sandbox/runs.ts";
 import { type Opening, openingOf, pageOf, summarize } from "../sandbox/summaries.ts";
 import { type ApplyResult, ConflictError, Workspace } from "../state/workspace/index.ts";
@@ -70,9 +71,10 @@ export function localOperator({ tenant }: { tenant?: string } = {}): Operator {
       return summarize(id, live, openingOf(id));
     },
     async events(reference, query = {}) {
-      const { id, live } = find(reference);
-      // Whoever ends a run for a silent supervisor still writes to its log.
-      return pageOf(id, live || claims().some((claim) => claim.id === id && claim.phase === "ending"), query);
+      const { id } = find(reference);
+      // Whoever cleans up after a dead or silent supervisor still writes to its log.
+      const isOpen = claims().some((claim) => claim.id === id && (claim.phase === "running" || isAlive(claim.owner)));
+      return pageOf(id, isOpen, query);
     },
     chain: async (reference, seq) => ancestry(find(reference).id, seq),
     verify: async (reference, { anchor } = {}) => verifyLog(find(reference).id, anchor),

@@ -1,11 +1,14 @@
-import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import { localOperator } from "../assessment/operator.ts";
 import { serveDashboard } from "../dashboard/index.ts";
 import { CofferdamError } from "../errors.ts";
+import { reclaim } from "../sandbox/reclaim.ts";
 import { runDrawingOn } from "../sandbox/terminals.ts";
 import { shellWord } from "../text.ts";
 import { whoAnswers } from "./approver.ts";
-import { toJson } from "./output.ts";
+import { complain, toJson } from "./output.ts";
+
+const RECLAIM_EVERY_MS = 2000;
 
 export async function ui({ port = "0", json }: { port?: string; json?: boolean }): Promise<void> {
   if (!/^\d{1,5}$/.test(port) || Number(port) > 65_535) {
@@ -30,5 +33,11 @@ export async function ui({ port = "0", json }: { port?: string; json?: boolean }
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
     process.once(signal, () => server.close().closeAllConnections());
   }
-  await once(server, "close");
+  // Every other command does this as it starts. Until then, a run whose supervisor died would keep its credentials.
+  for (const told = new Set<string>(); server.listening; await sleep(RECLAIM_EVERY_MS, undefined, { ref: false })) {
+    for (const warning of await reclaim()) {
+      if (!told.has(warning)) complain(warning);
+      told.add(warning);
+    }
+  }
 }

@@ -38,7 +38,7 @@ export function Changes({ run, live }: { run: string; live: boolean }) {
       <button type="button" onClick={() => refresh()}>
         Reload
       </button>
-      {live && <span class="muted">The run is live. Only what is shown here is applied.</span>}
+      {live && <span class="muted">The run is live. What it writes after this reading is not applied.</span>}
       {!live && (isAny || error) && (
         <button type="button" class="danger apart" onClick={() => setAsking(true)}>
           Discard all

@@ -2,7 +2,7 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import type { AppliedView, DiffView, FileView } from "../../src/dashboard/wire.ts";
-import { Chip, Problem } from "../parts.tsx";
+import { Chip, Notice, Problem } from "../parts.tsx";
 import { post, useAction } from "../server.ts";
 import { count, plain } from "../text.ts";
 import { File, TONES } from "./file.tsx";
@@ -31,6 +31,7 @@ export function Review({ run, diff, onApplied, children }: Props) {
   const [most, setMost] = useState(AT_A_TIME);
   const applying = useAction<AppliedView>();
   const chosen = files.filter(({ path }) => ticked.has(path));
+  const unread = files.filter(({ path, cut }, at) => ticked.has(path) && (cut || at >= most)).length;
   const isAny = chosen.length > 0 || withGit;
 
   const apply = (keepBoth: boolean) =>
@@ -67,6 +68,7 @@ export function Review({ run, diff, onApplied, children }: Props) {
         </button>
         {children}
       </div>
+      {unread > 0 && <Notice tone="warn">Ticked, but not yet shown in full below: {count(unread, "file")}.</Notice>}
       <Problem error={applying.error} />
       {applying.value?.conflicts[0] && <Outcome outcome={applying.value} onKeepBoth={() => apply(true)} />}
       <div class="scroller">

@@ -6,7 +6,6 @@ import { type Line, type Node, toneOf } from "./model.ts";
 
 /** In pixels, as in events.css. */
 const HEIGHT = 28;
-const INDENT = 16;
 /** Browsers have a tallest element. Past this, a pixel of scrolling moves the lines by more than one. */
 const TALLEST = 8_000_000;
 const SPARE = 8;
@@ -30,7 +29,7 @@ function Content({ line: { node, open } }: { line: Line }) {
     <>
       <span class="seq">{row.seq}</span>
       <span class="time">{clock(row.time)}</span>
-      <span class="guides" style={{ width: `${Math.min(depth, DEEPEST) * INDENT}px` }} />
+      <span class="guides" style={{ width: `calc(${Math.min(depth, DEEPEST)} * var(--indent))` }} />
       <span class={`twisty${open === false && alarming ? " alarming" : ""}`} />
       <Kind row={row} />
       <code>

@@ -7,5 +7,5 @@ export function addUi(root: Command): void {
     .description("serve the dashboard on loopback, and print a link to it")
     .option("--port <port>", "the port (default: any that is free)")
     .option(...JSON_FLAG)
-    .action(handler(async () => (await import("../ui.ts")).ui));
+    .action(handler(async () => (await import("../ui.ts")).ui, false));
 }
