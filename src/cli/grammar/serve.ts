@@ -1,4 +1,4 @@
-/** The grammar of the server, and of its keys and tenants. boot.ts gives these commands a bundle of their own. */
+/** The grammar of the server, and of its keys and tenants. */
 import type { Command } from "commander";
 import { append, handler, JSON_FLAG } from "./shared.ts";
 
