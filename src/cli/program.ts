@@ -10,6 +10,7 @@ import { addMcp } from "./grammar/mcp.ts";
 import { addPolicy } from "./grammar/policy.ts";
 import { withPolicyFlags } from "./grammar/policy-flags.ts";
 import { addRadius } from "./grammar/radius.ts";
+import { addServe } from "./grammar/serve.ts";
 import { append, handler, JSON_FLAG, RUN } from "./grammar/shared.ts";
 import { addSnapshot } from "./grammar/snapshot.ts";
 import { addUi } from "./grammar/ui.ts";
@@ -135,7 +136,7 @@ export function program(): Command {
     .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "").trimEnd()) })
     .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : USAGE_ERROR));
   const using = [addRun, addWork, addLive, addApprovals, addContainment, addLog, addUi, addSnapshot, addImage, addMcp];
-  const preparing = [addSetUp, addPolicy, addRadius, addAudit, addVerify];
+  const preparing = [addSetUp, addPolicy, addRadius, addAudit, addVerify, addServe];
   for (const add of [...using, ...preparing]) add(root);
   return root;
 }

@@ -86,6 +86,15 @@ export async function parsePolicyFile(path: string, text: string, base = dirname
   return { path, text, layer: toLayer(input, base, locate) };
 }
 
+/** For a file that is parsed elsewhere, such as the server's configuration. */
+export function readPolicyText(path: string): string {
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(readBounded(path, false).bytes);
+  } catch (cause) {
+    throw unreadable(path, cause);
+  }
+}
+
 /** One that the user named may be a pipe, as in `--policy <(...)`. One that was merely `found` may not. */
 export function readPolicyFile(path: string, { found }: { found: boolean }): Promise<PolicyFile> {
   try {

@@ -27,6 +27,7 @@ export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation">
   backend: Backend;
   cgroups: SandboxCgroups;
   command?: string[];
+  inside?: string;
   /** The workspace state of the run that this one continues. */
   from?: string;
   /** That run itself. */
@@ -143,6 +144,7 @@ export class Layers {
     const secrets = [...broker.hostPaths, ...gateway.hostPaths];
     const workspace = await Workspace.create({
       ...policy.workspace,
+      inside: this.#options.inside,
       hide: secrets,
       protect: [policy.source ?? [], hostFilesOf(policy)].flat(),
       directory: workspaceOf(this.#directory),
@@ -160,7 +162,7 @@ export class Layers {
     const on = { ...this.#network, limit: boundary.limit, violation };
     const spec = { ...view, scratch, policy, command, restore, progress, limits: policy.limits, cgroups, on };
     try {
-      const recording = boundary.recording(view, workspace.path, hidden);
+      const recording = boundary.recording(view, workspace.inside, hidden);
       this.#machine = boundary.attend(await backend.start({ ...spec, recording }));
     } catch (error) {
       throw restoration?.explain(error) ?? error;

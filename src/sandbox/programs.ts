@@ -44,7 +44,7 @@ export class Programs {
     const { machine, workspace, boundary, refuseSecrets } = this.#assembly;
     const { terminal } = options;
     const cause = causeOf(options, this.#log, refuseSecrets);
-    const cwd = resolve(workspace.path, options.cwd ?? ".");
+    const cwd = resolve(workspace.inside, options.cwd ?? ".");
     const env = { ...(terminal && { TERM: "xterm-256color" }), ...this.#assembly.env, PWD: cwd, ...options.env };
     const start = machine.channel.prepare({ argv, cwd, env, terminal, onId: (id) => boundary.requested(id, seq) });
     refuseSecrets([cwd, ...argv, ...Object.values(options.env ?? {})]);
@@ -72,7 +72,7 @@ export class Programs {
   helper(args: string[]): SandboxProcess {
     this.#requireLive();
     const { machine, workspace, boundary } = this.#assembly;
-    const request = { argv: [GUEST_HELPER, ...args], cwd: workspace.path, env: {}, onId: boundary.requested };
+    const request = { argv: [GUEST_HELPER, ...args], cwd: workspace.inside, env: {}, onId: boundary.requested };
     return createProcess(machine.channel.prepare(request));
   }
 

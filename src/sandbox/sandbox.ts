@@ -50,7 +50,7 @@ export class Sandbox implements AsyncDisposable {
   readonly ended: Promise<Receipt>;
   /** @internal */
   readonly [GATE]: Pick<Authorization, "authorize" | "observe"> &
-    Pick<Programs, "blame"> & { record: Recorder; flush(): unknown; isOver(): boolean };
+    Pick<Programs, "blame"> & { record: Recorder; flush(): unknown; isOver(): boolean; setTimeout(ms: number): void };
   readonly #supervisor: Supervisor;
   readonly #programs: Programs;
   readonly #work: Workspace;
@@ -70,12 +70,13 @@ export class Sandbox implements AsyncDisposable {
       blame: programs.blame,
       flush: () => boundary.flush(),
       isOver: () => supervisor.isOver,
+      setTimeout: (ms) => supervisor.setTimeout(ms),
     };
     this.id = supervisor.id;
     this.isolation = supervisor.backend.tier;
     this.emulated = machine.emulated ?? false;
     this.capabilities = supervisor.backend.capabilities;
-    this.workspace = workspace.path;
+    this.workspace = workspace.inside;
     this.ports = Object.fromEntries(supervisor.ports.map(({ host, sandbox }) => [sandbox, host]));
     this.files = new Files((args) => programs.helper(args), supervisor.log.record);
     this.ended = supervisor.ended;

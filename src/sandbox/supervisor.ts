@@ -111,6 +111,7 @@ export class Supervisor {
         backend: this.backend,
         cgroups,
         command: options.command,
+        inside: options.inside,
         from,
         continues: options.continue === undefined ? undefined : findRun(options.continue).id,
         restoration,
@@ -264,6 +265,15 @@ export class Supervisor {
       onApproval: this.#onApproval,
       onTripwire: this.#onTripwire,
     };
+  }
+
+  /** In place of the policy's, and counted from now. */
+  setTimeout(timeout: number): void {
+    this.#live();
+    this.log.record({ type: "policy", action: "timeout", parent: 1, limits: { timeout } });
+    this.#limits.timeout = timeout;
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#onLimit("timeout"), timeout);
   }
 
   #onLimit(limit: Limit, origin?: object): void {

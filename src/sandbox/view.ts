@@ -31,8 +31,8 @@ export interface ViewSources {
 }
 
 /** Without an image, the host's own path, so that toolchains below it keep theirs. A service account's odd home is not copied. */
-function homePath({ image, root }: Policy): string {
-  if (image) return root ? "/root" : `/home/${USER}`;
+function homePath({ image, root }: Policy, { path, inside }: Workspace): string {
+  if (image || inside !== path) return root ? "/root" : `/home/${USER}`;
   const home = resolve("/", homedir());
   return /^\/($|(usr|s?bin|lib|etc|run|var\/run|proc|sys|dev)(\/|$))/.test(home) ? `/home/${USER}` : home;
 }
@@ -57,11 +57,11 @@ function checkTarget(target: string, home: string, workspace: string): void {
 
 export async function composeView(sources: ViewSources) {
   const { id, policy, workspace, scratch, secrets, credentials, command, progress = () => {} } = sources;
-  const home = homePath(policy);
+  const home = homePath(policy, workspace);
   const hidden = [...workspace.hidden];
   const mounts: View["mounts"] = [];
   for (const [index, { path, target, reveal }] of policy.mounts.entries()) {
-    checkTarget(target, home, workspace.path);
+    checkTarget(target, home, workspace.inside);
     const mount = await prepareMount({ path, reveal, hide: secrets, directory: join(scratch, `mount-${index}`) });
     mounts.push({ target, lower: mount.lower });
     hidden.push(...mount.hidden.map((file) => join(target, file)));

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { isWithin } from "../../paths.ts";
 import type { GuestSetup } from "../../policy/ports.ts";
 import { isRoot, statOf } from "./files.ts";
-import { findLayout } from "./git/layout.ts";
+import { findLayout, ownLayout } from "./git/layout.ts";
 import { readGitSettings } from "./git/settings.ts";
 import { buildMask } from "./mask.ts";
 import { requireListable } from "./mount.ts";
@@ -55,15 +55,15 @@ function maskedBases(directory: string, masks: Masks): State["bases"] {
 
 /** `options.path` has been admitted, and `options.directory` is real and empty. */
 export async function start(options: WorkspaceOptions): Promise<Start> {
-  const { path, directory } = options;
-  const layout = await findLayout(path, options.enclosingRepository ?? true);
+  const { path, directory, inside } = options;
+  const layout = inside ? ownLayout(path) : await findLayout(path, options.enclosingRepository ?? true);
   const roots = [{ path }, ...layout.roots];
   const paths = roots.map((root) => root.path);
   const isShown = (file: string) => paths.some((root) => isWithin(file, root));
   const mounts = mountsBelow("the workspace", paths);
   const stamp = String(BigInt(Date.now() + 1) * 1_000_000n);
   const walking = walk(directory, paths, stamp);
-  const reading = readGitSettings(path, layout.repository?.top ?? path);
+  const reading = readGitSettings(path, layout.repository?.top ?? path, inside !== undefined);
   const walked = await walking;
   try {
     const secrets = await findSecrets([...walked.sightings, ...mounts], paths, options);
@@ -75,6 +75,7 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
     }
     mkdirSync(join(directory, "kept"));
     const overlays = paths.map((root, n) => buildRoot(directory, root, n, masks));
+    if (inside && overlays[0]) overlays[0].path = inside;
     const { setup, excludes, sources } = await reading;
     if (shown && shown.top !== path) {
       // Git has to look above the workspace's own mount, and a `.git` file there is out of the sandbox's sight.

@@ -8,6 +8,8 @@ export interface WorkspaceOptions extends MountOptions {
   exactly?: boolean;
   /** Whether to show the git directory of a repository above the workspace, and so its whole history. By default, yes. */
   enclosingRepository?: boolean;
+  /** For a directory of the server's, which a client may have filled: where it appears. Nothing in it leads to the host. */
+  inside?: string;
 }
 
 export interface MountOptions {

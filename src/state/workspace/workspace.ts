@@ -30,8 +30,10 @@ async function remove(directory: string): Promise<void> {
 
 /** A run's copy-on-write view of a host directory. Any process may open it, while the run is live or afterwards. */
 export class Workspace {
-  /** The host directory, with symlinks resolved. It has the same path inside. */
+  /** The host directory, with symlinks resolved. */
   readonly path: string;
+  /** Where it appears: at `path`, unless it is a server's. */
+  readonly inside: string;
   /** Likely secrets that are hidden or blanked, relative to `path`. */
   readonly hidden: string[];
   readonly roots: Root[];
@@ -45,6 +47,7 @@ export class Workspace {
     this.#directory = directory;
     this.#start = started;
     this.path = state.path;
+    this.inside = started?.roots[0]?.path ?? state.path;
     this.hidden = state.hidden.map((path) => relative(state.path, path));
     this.roots = started?.roots ?? [];
     this.setup = started?.setup ?? { env: {}, files: {} };
@@ -52,7 +55,7 @@ export class Workspace {
   }
 
   static async create(options: WorkspaceOptions): Promise<Workspace> {
-    const path = admitWorkspace(options.path);
+    const path = options.inside ? realOf(options.path) : admitWorkspace(options.path);
     const directory = realOf(options.directory);
     mkdirSync(directory, { recursive: true, mode: 0o700 });
     try {

@@ -85,6 +85,13 @@ function alternatesOf(objects: string, found = new Set<string>()): Set<string> {
   return found;
 }
 
+/** Only a repository that lies wholly in the workspace, and none of the objects that it borrows. */
+export function ownLayout(top: string): Layout {
+  const git = join(top, ".git");
+  const isOwn = statOf(git)?.isDirectory() && !statOf(join(git, "commondir"));
+  return { repository: isOwn ? repositoryAt(top) : undefined, roots: [], notes: [] };
+}
+
 export async function findLayout(workspace: string, enclosing: boolean): Promise<Layout> {
   const top = lineage(workspace).find((directory) => existsSync(join(directory, ".git")));
   const repository = top ? repositoryAt(top) : undefined;

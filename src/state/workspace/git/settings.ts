@@ -28,9 +28,11 @@ export interface GitSettings {
   sources: string[];
 }
 
-export async function readGitSettings(workspace: string, top: string): Promise<GitSettings> {
-  const { GIT_DIR, GIT_WORK_TREE, ...env } = process.env;
-  const listed = await git(["-C", workspace, "config", "--list", "--show-origin", "-z"], { workspace, env });
+/** A `hosted` workspace is not this user's: it gets none of their settings, and git does not read its own. */
+export async function readGitSettings(workspace: string, top: string, hosted = false): Promise<GitSettings> {
+  const { GIT_DIR, GIT_WORK_TREE, ...env }: NodeJS.ProcessEnv = hosted ? { XDG_CONFIG_HOME: "/dev/null" } : process.env;
+  const args = ["-C", workspace, "config", "--list", "--show-origin", "-z"];
+  const listed = hosted ? undefined : await git(args, { workspace, env });
   const values = new Map<string, string>();
   const sources = new Set<string>();
   const expand = (path: string, from = top) => realOf(resolve(from, path.replace(/^~(?=\/)/, homedir())));
