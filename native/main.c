@@ -1,4 +1,5 @@
 #include "contain/contain.h"
+#include "inside/inside.h"
 #include "launch/launch.h"
 #include "snapshot/snapshot.h"
 #include "vm/vm.h"
@@ -21,6 +22,7 @@ int main(int argc, char **argv) {
   if (!strcmp(role, "launch")) return launch_main();
   if (!strcmp(role, "guest")) return guest_main(argc - 1, argv + 1);
   if (!strcmp(role, "file")) return file_main(argc - 1, argv + 1);
+  if (!strcmp(role, "inside")) return inside_main(argc - 1, argv + 1);
   if (!strcmp(role, "connect")) return connect_main(argc - 1, argv + 1);
   if (!strcmp(role, "workspace")) return workspace_main(argc - 1, argv + 1);
   if (!strcmp(role, "signal")) return signal_main(argc - 1, argv + 1);

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 static struct process *processes;
+static char *next_label;
 static bool on_gvisor, on_old_gvisor, held;
 static struct {
   struct frame header;
@@ -34,12 +35,29 @@ static void close_fd(int *fd) {
   *fd = -1;
 }
 
+static void send_label(const struct process *process) {
+  char *text = format("%d %s", process->pid, process->label);
+  send_frame(LABEL, process->id, text, strnlen(text, LARGEST_CHUNK));
+  free(text);
+}
+
+static void adopt(uint32_t id) {
+  struct process *process = processes;
+  while (process && (process->id || !process->label || process->exited)) process = process->next;
+  if (!process) return send_frame(EXIT, id, &(uint32_t){0}, 4);
+  process->id = id;
+  process->inherited = process->pending_size;
+  send_label(process);
+}
+
 static void start(uint32_t id, char *payload, size_t size) {
   struct words request;
   errno = EPROTO;
   if (!words_parse(&request, payload, size)) die("read a request");
   struct process *process = allocate(sizeof *process);
   process->id = id;
+  process->label = next_label;
+  next_label = NULL;
   syscall(SYS_announce, id);
   int error = spawn(process, &request, on_gvisor);
   words_free(&request);
@@ -48,11 +66,13 @@ static void start(uint32_t id, char *payload, size_t size) {
     send_frame(ERRORS, id, message, strlen(message));
     send_frame(EXIT, id, &(uint32_t){126}, 4);
     free(message);
+    free(process->label);
     free(process);
     return;
   }
   process->next = processes;
   processes = process;
+  if (process->label) send_label(process);
 }
 
 /* From the answer on, the channel is still and both of its streams are at a frame's boundary. */
@@ -82,6 +102,8 @@ static void release(bool is_reset) {
 static void handle(const struct frame *frame, char *payload) {
   if (frame->type == HOLD) return hold();
   if (frame->type == RELEASE || frame->type == RESET) return release(frame->type == RESET);
+  if (frame->type == LABEL) return (void)(next_label = strndup(payload, frame->size));
+  if (frame->type == ADOPT) return adopt(frame->id);
   if (frame->type == SPAWN) return start(frame->id, payload, frame->size);
   struct process *process = processes;
   while (process && process->id != frame->id) process = process->next;
@@ -129,7 +151,9 @@ static void feed(struct process *process) {
       written = process->pending_size;
     }
     memmove(process->pending, process->pending + written, process->pending_size -= written);
-    send_frame(CREDIT, process->id, (uint32_t[]){INPUT, written}, 8);
+    size_t old = (size_t)written < process->inherited ? (size_t)written : process->inherited;
+    process->inherited -= old;
+    send_frame(CREDIT, process->id, (uint32_t[]){INPUT, written - old}, 8);
   }
   if (process->input_ended && !process->pending_size) close_fd(&process->input);
 }
@@ -243,6 +267,7 @@ int guest_main(int argc, char **argv) {
       }
       *link = process->next;
       free(process->pending);
+      free(process->label);
       free(process);
     }
   }

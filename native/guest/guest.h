@@ -9,7 +9,7 @@
 #include <sys/types.h>
 
 /* src/isolation/frames.ts documents each frame, and has the same numbers. */
-enum frame_type { READY, SPAWN, INPUT, OUTPUT, ERRORS, EXIT, CREDIT, SIGNAL, RESIZE, FULL, HOLD, RELEASE, RESET };
+enum frame_type { READY, SPAWN, INPUT, OUTPUT, ERRORS, EXIT, CREDIT, SIGNAL, RESIZE, FULL, HOLD, RELEASE, RESET, LABEL, ADOPT };
 enum { LARGEST_CHUNK = 1 << 16, LARGEST_FRAME = 1 << 22, WINDOW = 1 << 19 };
 
 struct frame {
@@ -32,7 +32,10 @@ struct process {
   int input, terminal;
   struct output outputs[2];
   char *pending;
-  size_t pending_size;
+  /* How much input waits, and how much of that an earlier supervisor sent. */
+  size_t pending_size, inherited;
+  /* The supervisor's own note on it, for a later one. */
+  char *label;
 };
 
 /* spawn.c: fills in `process` from a SPAWN frame's words. Returns 0 or an errno. */

@@ -141,6 +141,8 @@ void serve_terminal(int keys, int master) {
   signal(SIGTTIN, SIG_IGN);
   pid_t command = MUST(fork(), "cofferdam: cannot start a process");
   if (command == 0) {
+    /* SIGKILL cannot be passed on. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     setpgid(0, 0);
     tcsetpgrp(TERMINAL, getpid());
     return;

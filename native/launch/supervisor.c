@@ -4,6 +4,7 @@
 #include "snapshot/snapshot.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -54,6 +55,9 @@ bool obey_supervisor(pid_t engine) {
       int once = SA_SIGINFO | SA_RESTART | SA_RESETHAND;
       sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = pass_on_answer, .sa_flags = once}, NULL);
       kill(engine, SIGUSR1);
+    } else if (text[at] == '?') {
+      tell("{\"type\":\"usage\",\"cpu\":%" PRIu64 ",\"memory\":%" PRIu64 ",\"disk\":%" PRIu64 "}",
+           measure_processes().cpu_ms, measure_memory(true), watchdog_disk());
     } else if (text[at] == '+') {
       kill(engine, SIGUSR2);
       answer(0);

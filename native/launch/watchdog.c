@@ -16,7 +16,7 @@ static struct counter {
   int fd;
 } counters[4];
 static size_t counter_count;
-static uint64_t opened;
+static uint64_t opened, used;
 
 void watchdog_open(void) {
   opened = now_ms();
@@ -49,7 +49,7 @@ static bool at_process_limit(void) {
 
 /* A walk is slow, so it is made when the file system has lost enough space to matter, and now and then regardless. */
 static bool over_disk(bool last) {
-  static uint64_t used, most_free, due;
+  static uint64_t most_free, due;
   uint64_t limit = plan_number("watch-disk"), now = now_ms();
   struct statfs system;
   MUST(statfs("/written/0", &system), "measure the disk");
@@ -61,6 +61,8 @@ static bool over_disk(bool last) {
   due = now + WALK_AT_LEAST_EVERY_MS + 50 * (now_ms() - now);
   return used >= limit;
 }
+
+uint64_t watchdog_disk(void) { return used; }
 
 /* Stops the sandbox for as long as it takes to pay back the CPU time that it used beyond its share. */
 static void throttle(void) {

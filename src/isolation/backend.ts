@@ -80,6 +80,9 @@ export type Enforcers = Partial<
   Record<"memory" | "pids" | "cpus" | "disk", "cgroup" | "rlimit" | "gvisor" | "watchdog">
 >;
 
+/** Measured from outside, with the engine's own share. `cpu` is in milliseconds so far, and the others in bytes. */
+export type Usage = Record<"cpu" | "memory" | "disk", number>;
+
 /** A running sandbox, whose guest is ready. */
 export interface Machine {
   channel: Channel;
@@ -100,6 +103,8 @@ export interface Machine {
   /** Stops every process, from outside. `launch` provides both. */
   pause(): Promise<void>;
   resume(): Promise<void>;
+  /** Undefined once it has ended. */
+  usage?(): Promise<Usage | undefined>;
   /** Settles once the recording has heard of all that the workload has done so far. */
   flush(): Promise<void>;
   stop(): void;

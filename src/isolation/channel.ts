@@ -23,6 +23,8 @@ export interface SpawnRequest {
   terminal?: { columns: number; rows: number; separateErrors?: boolean };
   /** Hears the id by which the recorder will name it. */
   onId?(id: number): void;
+  /** With it, the first frame is `label`, and a restored copy of the sandbox can `adopt` the process. */
+  label?: string;
 }
 
 interface Handlers {
@@ -35,6 +37,7 @@ interface Conversation {
   receive: FrameSink;
   /** By frame type: what each side may still send. */
   credit: Record<number, number>;
+  awaitsLabel: boolean;
 }
 
 function encodeRequest({ argv, cwd, env, terminal }: SpawnRequest): Buffer {
@@ -85,15 +88,20 @@ export class Channel {
   /** Checks a request, and gives the function that starts it: given a sink for its frames, that gives the way back. */
   prepare(request: SpawnRequest): (receive: FrameSink) => FrameSink {
     const words = encodeRequest(request);
-    return (receive) => this.#start(words, receive, request.onId);
+    return (receive) => this.#start(Frame.spawn, words, receive, request);
   }
 
-  #start(words: Buffer, receive: FrameSink, onId: SpawnRequest["onId"]): FrameSink {
+  adopt(receive: FrameSink): FrameSink {
+    return this.#start(Frame.adopt, EMPTY, receive, {});
+  }
+
+  #start(kind: number, words: Buffer, receive: FrameSink, { onId, label }: Partial<SpawnRequest>): FrameSink {
     const id = ++this.#lastId;
     onId?.(id);
-    this.#send(encodeFrame(Frame.spawn, id, words));
+    if (label) this.#send(encodeFrame(Frame.label, id, Buffer.from(label)));
+    this.#send(encodeFrame(kind, id, words));
     const credit: Conversation["credit"] = { [Frame.input]: WINDOW, [Frame.output]: WINDOW, [Frame.errors]: WINDOW };
-    this.#open.set(id, { receive, credit });
+    this.#open.set(id, { receive, credit, awaitsLabel: Boolean(label) || kind === Frame.adopt });
     return (type, payload) => {
       if (!this.#open.has(id)) return;
       if (type === Frame.input) adjust(credit, type, -payload.length);
@@ -143,6 +151,8 @@ export class Channel {
       adjust(credit, type, -payload.length);
     } else if (type === Frame.credit && payload.readUInt32LE(0) === Frame.input) {
       adjust(credit, Frame.input, payload.readUInt32LE(4));
+    } else if (type === Frame.label && conversation.awaitsLabel) {
+      conversation.awaitsLabel = false;
     } else if (type === Frame.exit && payload.readUInt32LE(0) <= 255) {
       this.#open.delete(id);
     } else {

@@ -25,6 +25,10 @@ export const Frame = {
   release: 11,
   /** As `release`, from a new supervisor. Earlier processes run on, and their output is dropped. */
   reset: 12,
+  /** To the guest: a note to keep with the next process. From the guest: that process's id inside, a space, and the note. */
+  label: 13,
+  /** To the guest: give this id to a labelled process of an earlier supervisor. It answers with `label`, or else `exit`. */
+  adopt: 14,
 } as const;
 
 /** Of these frames and the helper's commands inside. A saved guest outlives its release, so add without changing. */

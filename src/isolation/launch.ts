@@ -5,7 +5,7 @@ import { createServer } from "node:net";
 import type { Duplex, Readable, Writable } from "node:stream";
 import { HELPER_PATH } from "../paths.ts";
 import type { CgroupPort, Cgroups } from "../policy/ports.ts";
-import type { Enforcers, Limit, Machine, MachineSpec } from "./backend.ts";
+import type { Enforcers, Limit, Machine, MachineSpec, Usage } from "./backend.ts";
 import { Channel } from "./channel.ts";
 import { pathPairs, Records } from "./records.ts";
 import { encodeWords, type Word } from "./words.ts";
@@ -31,6 +31,7 @@ type Report =
   | { type: "hello" | "listener" | "resolver" | "stopped" | "unheard" }
   | { type: "packet"; protocol: number; address: string; port: number }
   | { type: "done"; code: number }
+  | ({ type: "usage" } & Usage)
   | { type: "flood"; count: number }
   | { type: "limit"; limit: Limit };
 
@@ -54,6 +55,7 @@ class Helper {
   readonly gone: Promise<void>;
   readonly records: Records;
   readonly #awaited: ((code?: number) => void)[] = [];
+  readonly #measuring: ((usage?: Usage) => void)[] = [];
   #errors = "";
 
   constructor({ on, scratch, recording }: MachineSpec, wrapper?: CgroupPort["wrapper"]) {
@@ -84,12 +86,13 @@ class Helper {
       if (report.type === "resolver") on.resolver(handle as DatagramSocket);
       if (report.type === "packet") on.packet(report);
       if (report.type === "done") this.#awaited.shift()?.(report.code);
+      if (report.type === "usage") this.#measuring.shift()?.(report);
       if (report.type === "unheard") this.records.cutShort();
       if (report.type === "flood") on.flood(report.count);
       if (report.type === "limit") on.limit(report.limit);
     });
     this.gone.then(() => {
-      for (const settle of this.#awaited.splice(0)) settle();
+      for (const settle of [...this.#awaited.splice(0), ...this.#measuring.splice(0)]) settle();
     });
   }
 
@@ -97,6 +100,12 @@ class Helper {
     if (!this.child.connected) return undefined;
     this.child.send(argument + ORDERS[name], () => {});
     return new Promise((resolve) => this.#awaited.push(resolve));
+  };
+
+  readonly usage: Machine["usage"] = async () => {
+    if (!this.child.connected) return undefined;
+    this.child.send("?", () => {});
+    return new Promise((resolve) => this.#measuring.push(resolve));
   };
 
   stop(): void {
@@ -128,7 +137,7 @@ function limitSteps(limits: MachineSpec["limits"], { join, counters, enforced }:
 
 export async function launch(spec: MachineSpec, engine: Engine): Promise<Launched> {
   const { helper, scoped } = await startHelper(spec);
-  const { child, stopped, gone, order, records } = helper;
+  const { child, stopped, gone, order, records, usage } = helper;
   const plan = (child.stdio[4] as Writable).on("error", () => {});
   let deadline: NodeJS.Timeout | undefined;
   try {
@@ -151,7 +160,18 @@ export async function launch(spec: MachineSpec, engine: Engine): Promise<Launche
     if (spec.limits.cpus) enforcers.cpus = by("cpus");
     const pause = async () => void (await order("pause"));
     const resume = async () => void (await order("resume"));
-    return { channel, enforcers, stopped, gone, order, pause, resume, flush: records.flush, stop: () => helper.stop() };
+    return {
+      channel,
+      enforcers,
+      stopped,
+      gone,
+      order,
+      pause,
+      resume,
+      usage,
+      flush: records.flush,
+      stop: () => helper.stop(),
+    };
   } catch (error) {
     child.kill("SIGKILL");
     await gone;

@@ -34,7 +34,7 @@ export class Programs {
     this.#requireLive = requireLive;
   }
 
-  open(argv: readonly string[], options: SpawnOptions, receive: FrameSink): FrameSink {
+  open(argv: readonly string[], options: SpawnOptions, receive: FrameSink, label?: string): FrameSink {
     this.#requireLive();
     if (!Array.isArray(argv) || argv.some((word) => typeof word !== "string")) {
       throw new CofferdamError("run", "a command is an array of strings", {
@@ -46,7 +46,8 @@ export class Programs {
     const cause = causeOf(options, this.#log, refuseSecrets);
     const cwd = resolve(workspace.inside, options.cwd ?? ".");
     const env = { ...(terminal && { TERM: "xterm-256color" }), ...this.#assembly.env, PWD: cwd, ...options.env };
-    const start = machine.channel.prepare({ argv, cwd, env, terminal, onId: (id) => boundary.requested(id, seq) });
+    const onId = (id: number) => boundary.requested(id, seq);
+    const start = machine.channel.prepare({ argv, cwd, env, terminal, label, onId });
     refuseSecrets([cwd, ...argv, ...Object.values(options.env ?? {})]);
     const seq: number = this.#log.record({
       type: "exec",

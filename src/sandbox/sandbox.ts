@@ -12,6 +12,7 @@ import type { Isolation, Policy, PolicyInput } from "../policy/types.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
 import type { ApplyOptions, ApplyResult, Change, Workspace } from "../state/workspace/index.ts";
 import type { Authorization } from "./authorization.ts";
+import { Direct } from "./direct.ts";
 import { collect } from "./exec.ts";
 import { Files } from "./files.ts";
 import type { Assembly } from "./layers.ts";
@@ -46,6 +47,8 @@ export class Sandbox implements AsyncDisposable {
   /** For each published port of the sandbox, the port on the host's 127.0.0.1. */
   readonly ports: Readonly<Record<number, number>>;
   readonly files: Files;
+  /** @internal */
+  readonly direct: Direct;
   /** Settles once the sandbox has ended, for whatever reason, and has been cleaned up. It never rejects. */
   readonly ended: Promise<Receipt>;
   /** @internal */
@@ -78,6 +81,7 @@ export class Sandbox implements AsyncDisposable {
     this.capabilities = supervisor.backend.capabilities;
     this.workspace = workspace.inside;
     this.ports = Object.fromEntries(supervisor.ports.map(({ host, sandbox }) => [sandbox, host]));
+    this.direct = new Direct(supervisor, programs, machine);
     this.files = new Files((args) => programs.helper(args), supervisor.log.record);
     this.ended = supervisor.ended;
   }
