@@ -1,6 +1,7 @@
 #include "contain/contain.h"
 #include "inside/inside.h"
 #include "launch/launch.h"
+#include "pod/pod.h"
 #include "snapshot/snapshot.h"
 #include "vm/vm.h"
 
@@ -25,6 +26,7 @@ int main(int argc, char **argv) {
   if (!strcmp(role, "inside")) return inside_main(argc - 1, argv + 1);
   if (!strcmp(role, "connect")) return connect_main(argc - 1, argv + 1);
   if (!strcmp(role, "workspace")) return workspace_main(argc - 1, argv + 1);
+  if (!strcmp(role, "pod")) return pod_main(argc - 1, argv + 1);
   if (!strcmp(role, "signal")) return signal_main(argc - 1, argv + 1);
   if (!strcmp(role, "busy")) return busy_main(argc - 1, argv + 1);
   if (!strcmp(role, "raw-output")) return raw_output();

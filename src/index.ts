@@ -14,6 +14,7 @@ export type { Refused } from "./evidence/tally.ts";
 export type { Alert } from "./evidence/tripwires/index.ts";
 export type { Capabilities, SandboxProcess } from "./isolation/index.ts";
 export type { Action, Verdict } from "./policy/actions.ts";
+export type { KubernetesInput } from "./policy/kubernetes.ts";
 export { loadPolicy } from "./policy/load.ts";
 export type * from "./policy/types.ts";
 export type { FileInfo, Files } from "./sandbox/files.ts";

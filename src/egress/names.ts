@@ -17,6 +17,8 @@ export interface Name {
 
 /** Gives each name a made-up address, by which a connection tells the name that it is meant for. */
 export class NameTable {
+  /** The first two numbers of each address. Set it before any look-up. */
+  network = "198.19";
   readonly #byHost: Recent<string, Name>;
   readonly #byAddress = new Map<string, Name>();
   #last = 0;
@@ -56,7 +58,7 @@ export class NameTable {
   #freeAddress(): string {
     for (;;) {
       this.#last = (this.#last % ADDRESSES) + 1;
-      const address = `198.19.${this.#last >> 8}.${this.#last & 255}`;
+      const address = `${this.network}.${this.#last >> 8}.${this.#last & 255}`;
       if (!this.#byAddress.has(address)) return address;
     }
   }

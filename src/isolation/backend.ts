@@ -1,5 +1,6 @@
 import type { Socket as DatagramSocket } from "node:dgram";
 import type { Server } from "node:net";
+import type { EgressRule } from "../policy/egress/index.ts";
 import type { CgroupPort } from "../policy/ports.ts";
 import type { Isolation, Policy } from "../policy/types.ts";
 import type { Channel } from "./channel.ts";
@@ -18,7 +19,9 @@ export interface Capabilities {
   /** It can take an image as its root file system. */
   images: boolean;
   /** What a snapshot holds: files alone, or memory and running processes too. */
-  snapshots: "files" | "memory";
+  snapshots: "none" | "files" | "memory";
+  /** Set where it does not run on this machine. */
+  placement?: "kubernetes";
 }
 
 /** What the workload sees of the host. */
@@ -100,6 +103,10 @@ export interface Machine {
    * `whileStopped` copies the files, at the same instant.
    */
   checkpoint?(directory: string, whileStopped?: () => Promise<void>): Promise<void>;
+  /** The variables of an image that only the machine has seen. */
+  env?: Record<string, string>;
+  /** Where not every port leads to the gateway: makes those of a rule that is being added do so. */
+  admit?(rule: EgressRule): Promise<void>;
   /** Stops every process, from outside. `launch` provides both. */
   pause(): Promise<void>;
   resume(): Promise<void>;

@@ -15,6 +15,7 @@ import { type Authorization, createAuthorization } from "./authorization.ts";
 import { Boundary } from "./boundary.ts";
 import type { Containment, Levers } from "./containment.ts";
 import { databasePort } from "./databases.ts";
+import type { RemoteBackend } from "./kubernetes.ts";
 import { Network } from "./network.ts";
 import { attemptAll } from "./reclaim.ts";
 import type { Restoration } from "./restore.ts";
@@ -24,7 +25,7 @@ import { composeView } from "./view.ts";
 export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation"> {
   id: string;
   policy: Policy;
-  backend: Backend;
+  backend: Backend | RemoteBackend;
   cgroups: SandboxCgroups;
   command?: string[];
   inside?: string;
@@ -141,7 +142,8 @@ export class Layers {
 
     const scratch = scratchOf(this.#directory);
     mkdirSync(scratch, 0o700);
-    const secrets = [...broker.hostPaths, ...gateway.hostPaths];
+    const remote = "hostPaths" in backend;
+    const secrets = [...broker.hostPaths, ...gateway.hostPaths, ...(remote ? backend.hostPaths : [])];
     const workspace = await Workspace.create({
       ...policy.workspace,
       inside: this.#options.inside,
@@ -155,7 +157,7 @@ export class Layers {
     this.#workspace = workspace;
 
     const sources = { id, policy, workspace, scratch, secrets, gateway: gateway.setup, credentials: broker.setup };
-    const { view, env, hidden, image } = await composeView({ ...sources, progress, command: command[0] });
+    const { view, env, hidden, image } = await composeView({ ...sources, remote, progress, command: command[0] });
     containment.layDecoys({ view, env, scratch, earlier: restoration?.decoys ?? [] });
     const restore = await restoration?.admit(workspace.roots, image?.id);
     containment.requireAlive();
@@ -163,7 +165,7 @@ export class Layers {
     const spec = { ...view, scratch, policy, command, restore, progress, limits: policy.limits, cgroups, on };
     try {
       const recording = boundary.recording(view, workspace.inside, hidden);
-      this.#machine = boundary.attend(await backend.start({ ...spec, recording }));
+      this.#machine = boundary.attend(await backend.start({ ...spec, recording }, { id, gateway, workspace }));
     } catch (error) {
       throw restoration?.explain(error) ?? error;
     }
@@ -174,7 +176,7 @@ export class Layers {
       gateway,
       workspace,
       machine: this.#machine,
-      env,
+      env: { ...this.#machine.env, ...env },
       hidden,
       image: image?.id,
       refuseSecrets,

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { reclaimCredentials } from "../credentials/index.ts";
 import { errnoOf, messageOf } from "../errors.ts";
 import { dueNow } from "../evidence/expiry.ts";
+import { removePlaced } from "../isolation/kubernetes/placement.ts";
 import { removeCgroups } from "../state/limits/cgroups.ts";
 import { sweepSnapshots } from "../state/snapshots/shelf.ts";
 import { recoverApplies, removeTree, Workspace } from "../state/workspace/index.ts";
@@ -61,6 +62,8 @@ export async function reclaimRun(found: Claim, leave: { revoking?: string[]; wor
     () => leave.revoking ?? reclaimCredentials(directory),
     async () => (await import("../evidence/verify.ts")).sealCrashed(claim.id),
     async () => {
+      // A pod has ended with its supervisor, and its object goes with the lease if it cannot go now.
+      await removePlaced(scratchOf(directory)).catch(() => {});
       await removeCgroups(readClaim(claim)?.cgroups ?? []);
       rmSync(join(directory, "control"), { force: true });
       await removeTree(scratchOf(directory));

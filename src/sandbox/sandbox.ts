@@ -97,11 +97,15 @@ export class Sandbox implements AsyncDisposable {
 
   /** @internal */
   static async [START](resolved: Policy, options: SandboxOptions): Promise<Sandbox> {
+    const { kubernetes = process.env.COFFERDAM_KUBERNETES } = options;
+    const remote = kubernetes
+      ? (await import("./kubernetes.ts")).kubernetesBackend(kubernetes, resolved, options)
+      : undefined;
     const warnings = await reclaim();
     const from = typeof options.from === "object" ? options.from.id : options.from;
     const restoration =
       from === undefined ? undefined : new (await import("./restore.ts")).Restoration(from, resolved, options);
-    const supervisor = new Supervisor(resolved, options, warnings, restoration);
+    const supervisor = new Supervisor(resolved, options, warnings, restoration, remote);
     return new Sandbox(supervisor, await supervisor.start());
   }
 

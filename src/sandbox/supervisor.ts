@@ -22,6 +22,7 @@ import { Containment } from "./containment.ts";
 import { listenForControl } from "./control.ts";
 import { TIMED_OUT } from "./exec.ts";
 import type { LiveExport } from "./export.ts";
+import type { RemoteBackend } from "./kubernetes.ts";
 import { type Assembly, Layers } from "./layers.ts";
 import { abridge, Programs } from "./programs.ts";
 import { type PublishedPort, publish } from "./publish.ts";
@@ -47,7 +48,7 @@ const exitCodeFor = (ending: Ending) => (ending === "timeout" ? TIMED_OUT : endi
 
 export class Supervisor {
   readonly id = newRunId();
-  readonly backend: Backend;
+  readonly backend: Backend | RemoteBackend;
   readonly log: EventLog;
   readonly ports: PublishedPort[] = [];
   /** Settles once the run has ended and has been cleaned up. It never rejects. */
@@ -76,7 +77,13 @@ export class Supervisor {
   #windUp = () => {};
 
   /** `warnings` go into the receipt. */
-  constructor(policy: Policy, options: SandboxOptions, warnings: string[], restoration?: Restoration) {
+  constructor(
+    policy: Policy,
+    options: SandboxOptions,
+    warnings: string[],
+    restoration?: Restoration,
+    remote?: RemoteBackend,
+  ) {
     const { id } = this;
     const { isolation, profile, tenant, agent, task } = policy;
     this.#policy = policy;
@@ -87,7 +94,7 @@ export class Supervisor {
     this.#onApproval = options.onApproval;
     this.#onTripwire = options.onTripwire;
     this.#limits = { ...policy.limits, timeout: policy.limits.timeout ?? (options.interactive ? Infinity : HOUR) };
-    this.backend = backendFor(policy);
+    this.backend = remote ?? backendFor(policy);
     const from = options.continue === undefined ? undefined : unappliedWork(options.continue);
     const cgroups = new SandboxCgroups(id, policy.limits);
     const who = { isolation, tenant, agent, task, workspace: policy.workspace.path };
@@ -241,6 +248,10 @@ export class Supervisor {
 
   snapshot(options: SnapshotOptions): Promise<Snapshot> {
     return this.#inTurn(async (assembly) => {
+      if (this.backend.capabilities.snapshots === "none") {
+        const fix = "To take its work further, end it and use --continue.";
+        throw new CofferdamError("snapshot", "a sandbox on Kubernetes cannot be saved or forked", { fix });
+      }
       const { takeSnapshot } = await import("./snapshot.ts");
       const subject = {
         ...assembly,
@@ -289,10 +300,11 @@ export class Supervisor {
 
   /** In turn, since two rules that each pass could join two domains together. */
   allow(text: string): Promise<void> {
-    return this.#inTurn(async ({ gateway }) => {
+    return this.#inTurn(async ({ gateway, machine }) => {
       const rule = parseRule(text);
       checkLiveRule(this.#policy, rule);
       requireApart(this.#policy, { rules: [...this.#added, rule], registries: gateway.registries });
+      await machine.admit?.(rule);
       await gateway.allow(text);
       this.#added.push(rule);
       this.log.record({ type: "policy", action: "allow", target: formatRule(rule), parent: 1 });

@@ -7,18 +7,20 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { reclaimCredentials } from "../credentials/index.ts";
 import type { EventInput } from "../evidence/events.ts";
 import { seizeLog } from "../evidence/seize.ts";
+import { removePlaced } from "../isolation/kubernetes/placement.ts";
 import { withLock } from "../state/workspace/helper.ts";
 import { cutEvent, describeOrder, readOrder } from "./kill-order.ts";
 import { isAlive, pidOf } from "./owner.ts";
 import { describeProcesses, isRunning, ProcessTable, signalAll } from "./processes.ts";
 import { attemptAll, reclaimRun } from "./reclaim.ts";
-import { type Claim, runDirectory, workspaceOf } from "./runs.ts";
+import { type Claim, runDirectory, scratchOf, workspaceOf } from "./runs.ts";
 
 const KILLED = 137;
 const DYING_MS = 10_000;
 
 /** Ends every process of a run, and waits for that. */
 export async function destroy({ id, owner }: Claim): Promise<void> {
+  await removePlaced(scratchOf(runDirectory(id)));
   if (isAlive(owner) === undefined) {
     throw new Error("its processes are in another PID namespace. It is cut off; to end them, run this command there");
   }

@@ -3,6 +3,7 @@ import type { Cause, Origin } from "../evidence/cause.ts";
 import type { Refused } from "../evidence/tally.ts";
 import type { Alert } from "../evidence/tripwires/index.ts";
 import type { Enforcers } from "../isolation/index.ts";
+import type { KubernetesInput } from "../policy/kubernetes.ts";
 import type { Isolation } from "../policy/types.ts";
 import type { Change } from "../state/workspace/index.ts";
 
@@ -16,6 +17,8 @@ export interface SandboxOptions extends Origin {
   filesOnly?: boolean;
   /** What will be run. A program that lies outside the system's directories is made visible. */
   command?: string[];
+  /** Runs it as a pod: the operator's settings, or their file. By default `$COFFERDAM_KUBERNETES`. False runs it here. */
+  kubernetes?: KubernetesInput | string | false;
   /** A person is at it, so there is no timeout unless the policy sets one. */
   interactive?: boolean;
   /** Hears of slow steps of the start, such as pulling an image. */

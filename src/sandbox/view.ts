@@ -26,6 +26,8 @@ export interface ViewSources {
   secrets: string[];
   gateway: GuestSetup;
   credentials: GuestSetup;
+  /** It runs on another machine, which pulls the image and has none of the host's programs. */
+  remote?: boolean;
   command?: string;
   progress?(text: string): void;
 }
@@ -56,8 +58,8 @@ function checkTarget(target: string, home: string, workspace: string): void {
 }
 
 export async function composeView(sources: ViewSources) {
-  const { id, policy, workspace, scratch, secrets, credentials, command, progress = () => {} } = sources;
-  const home = homePath(policy, workspace);
+  const { id, policy, workspace, scratch, secrets, credentials, remote, command, progress = () => {} } = sources;
+  const home = remote ? `/home/${USER}` : homePath(policy, workspace);
   const hidden = [...workspace.hidden];
   const mounts: View["mounts"] = [];
   for (const [index, { path, target, reveal }] of policy.mounts.entries()) {
@@ -66,10 +68,12 @@ export async function composeView(sources: ViewSources) {
     mounts.push({ target, lower: mount.lower });
     hidden.push(...mount.hidden.map((file) => join(target, file)));
   }
-  const image = policy.image
-    ? await useImage(policy.image, { holder: scratch, workspace: workspace.path, progress })
-    : undefined;
-  const toolchains = image ? { paths: [], env: imageEnvironment(image) } : findToolchains(workspace.path, command);
+  const image =
+    policy.image && !remote
+      ? await useImage(policy.image, { holder: scratch, workspace: workspace.path, progress })
+      : undefined;
+  const toolchains =
+    image || remote ? { paths: [], env: image && imageEnvironment(image) } : findToolchains(workspace.path, command);
   const gateway = image ? trustInImage(sources.gateway, image) : sources.gateway;
   const user = policy.root ? "root" : USER;
   const view: View = {
@@ -84,7 +88,7 @@ export async function composeView(sources: ViewSources) {
     hidden: [...secrets, stateDirectory()],
   };
   const env = {
-    ...{ SHELL: "/bin/bash", LANG: "C.UTF-8" },
+    ...(!remote && { SHELL: "/bin/bash", LANG: "C.UTF-8" }),
     ...toolchains.env,
     ...{ HOME: home, USER: user, LOGNAME: user, COFFERDAM_RUN: id },
     ...workspace.setup.env,

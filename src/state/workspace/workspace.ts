@@ -174,6 +174,8 @@ export class Workspace {
   async #review<T>(action: (review: Review) => Promise<T>): Promise<T | undefined> {
     const { Review } = await import("./review.ts");
     if (!hasState(this.#directory)) return undefined;
+    if (existsSync(join(this.#directory, "refresh")))
+      await (await import("./transfer/refresh.ts")).refresh(this.#directory);
     return withLock(this.#directory, async () => {
       await settleJournal(this.#directory);
       return hasState(this.#directory) ? action(await Review.of(this.#directory)) : undefined;
