@@ -15,10 +15,17 @@ const template = z.strictObject({
 /** The value of the configuration's `templates` key. */
 export const templatesSchema = z.prefault(z.record(z.string(), template), {});
 
+/** What `e2b` and `@e2b/code-interpreter` ask for by default. The second is the first, unless it is defined itself. */
+function definitionOf(templates: Config["templates"], name: string): z.output<typeof template> | undefined {
+  if (Object.hasOwn(templates, name)) return templates[name];
+  if (name === "code-interpreter-v1") return definitionOf(templates, "base");
+  return name === "base" ? {} : undefined;
+}
+
 export function openTemplates(config: Config): Templates {
   return {
     async find(tenant, name) {
-      const found = Object.hasOwn(config.templates, name) ? config.templates[name] : name === "base" ? {} : undefined;
+      const found = definitionOf(config.templates, name);
       if (!found || found.tenants?.includes(tenant.name) === false) throw notFound("template", name);
       return { name, ask: found.policy, offer: { image: found.image } };
     },
