@@ -99,6 +99,18 @@ async function buildWasmHosts() {
   return builds.flatMap(({ metafile }) => Object.keys(metafile.inputs));
 }
 
+/** The code interpreter's kernels, which the server sends into a sandbox. Gives the files that went into them. */
+async function buildKernels() {
+  const source = join(root, "src/server/interpreter/kernels");
+  const options = { entryPoints: [`${source}/javascript/main.ts`], format: "cjs", minify: true, metafile: true };
+  const { outputFiles, metafile } = await build({ ...SHARED, ...options, target: "node18" });
+  const read = (path) => readFileSync(join(source, path), "utf8");
+  const modules = readdirSync(`${source}/python`).filter((name) => name.endsWith(".py"));
+  const python = Object.fromEntries(modules.map((name) => [basename(name, ".py"), read(`python/${name}`)]));
+  replace("kernels.json", JSON.stringify({ python, javascript: outputFiles[0].text, bash: read("bash.sh") }));
+  return Object.keys(metafile.inputs);
+}
+
 async function buildDashboard() {
   const { buildWeb } = await import(join(root, "scripts/build-web.mjs"));
   mkdirSync(join(dist, "web"), { recursive: true });
@@ -175,6 +187,6 @@ const types = ["node_modules/typescript/bin/tsc", "--emitDeclarationOnly", "--no
 await Promise.all([
   buildLibrary(),
   buildSqlParser(),
-  buildCommand(node("scripts/build-helper.mjs"), [buildWasmHosts(), buildDashboard()]),
+  buildCommand(node("scripts/build-helper.mjs"), [buildWasmHosts(), buildDashboard(), buildKernels()]),
   node(...types),
 ]);

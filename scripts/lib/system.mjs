@@ -50,6 +50,8 @@ export const TO_TEST = {
   postgresql: systemProgram("pg_createcluster"),
   procps: systemProgram("ps"),
   python3: systemProgram("python3"),
+  "python3-matplotlib": () => existsSync("/usr/lib/python3/dist-packages/matplotlib"),
+  "python3-pandas": () => existsSync("/usr/lib/python3/dist-packages/pandas"),
   "python3-pip": () => spawnSync("/usr/bin/python3", ["-c", "import pip"]).status === 0,
   "qemu-system-x86": program("qemu-system-x86_64"),
   lz4: systemProgram("lz4"),

@@ -12,7 +12,7 @@ const WHOLE = new RegExp(
   `^(${[
     "alternatives|ld\\.so\\.(cache|conf|conf\\.d)|localtime|timezone|os-release|debian_version|lsb-release",
     "services|protocols|rpc|mime\\.types|magic|terminfo|inputrc|locale\\.alias|shells|fonts|manpath\\.config|groff",
-    "python3[.\\d]*|perl|vim|vimrc|nanorc|crypto-policies|java|dpkg",
+    "python3[.\\d]*|perl|vim|vimrc|nanorc|crypto-policies|java|dpkg|matplotlibrc",
   ].join("|")})$`,
 );
 /** Beside these lie files that do hold secrets, such as Maven's settings.xml and Java's jmxremote.password. */
