@@ -41,9 +41,14 @@ static void send_label(const struct process *process) {
   free(text);
 }
 
-static void adopt(uint32_t id) {
+static bool is_wanted(const char *label, const char *wanted, size_t size) {
+  return label && (size ? strlen(label) == size && !memcmp(label, wanted, size) : *label != '@');
+}
+
+static void adopt(uint32_t id, const char *wanted, size_t size) {
   struct process *process = processes;
-  while (process && (process->id || !process->label || process->exited)) process = process->next;
+  while (process && (process->id || process->exited || !is_wanted(process->label, wanted, size)))
+    process = process->next;
   if (!process) return send_frame(EXIT, id, &(uint32_t){0}, 4);
   process->id = id;
   process->inherited = process->pending_size;
@@ -103,7 +108,7 @@ static void handle(const struct frame *frame, char *payload) {
   if (frame->type == HOLD) return hold();
   if (frame->type == RELEASE || frame->type == RESET) return release(frame->type == RESET);
   if (frame->type == LABEL) return (void)(next_label = strndup(payload, frame->size));
-  if (frame->type == ADOPT) return adopt(frame->id);
+  if (frame->type == ADOPT) return adopt(frame->id, payload, frame->size);
   if (frame->type == SPAWN) return start(frame->id, payload, frame->size);
   struct process *process = processes;
   while (process && process->id != frame->id) process = process->next;

@@ -91,8 +91,8 @@ export class Channel {
     return (receive) => this.#start(Frame.spawn, words, receive, request);
   }
 
-  adopt(receive: FrameSink): FrameSink {
-    return this.#start(Frame.adopt, EMPTY, receive, {});
+  adopt(receive: FrameSink, label = ""): FrameSink {
+    return this.#start(Frame.adopt, Buffer.from(label), receive, {});
   }
 
   #start(kind: number, words: Buffer, receive: FrameSink, { onId, label }: Partial<SpawnRequest>): FrameSink {

@@ -6,6 +6,7 @@ import type { Capabilities, Limit, Machine, Observation, Recording, View } from 
 import { type Image, Lineage } from "./lineage.ts";
 import { abridge } from "./programs.ts";
 import { describe } from "./sightings.ts";
+import type { Acting } from "./types.ts";
 
 /** Only code in the supervisor's own process can set it, which the benchmark does to measure what recording costs. */
 const UNRECORDED = Symbol.for("cofferdam.benchmark.unrecorded");
@@ -40,7 +41,7 @@ export class Boundary {
   readonly #reads = new Map<string, number>();
   readonly #calls: boolean;
   #writable: string[] = [];
-  #call: { seq?: number; first?: number } = {};
+  #call: Acting = {};
   #machine: Machine | undefined;
   #period: NodeJS.Timeout | undefined;
   #stills = 0;
@@ -95,7 +96,7 @@ export class Boundary {
   }
 
   /** Ties the channel's request to the `exec` event that Cofferdam wrote for it, if any. */
-  readonly requested = (id: number, seq?: number): void => this.#lineage.request(id, seq);
+  readonly requested = (id: number, seq?: number, acting?: Acting): void => this.#lineage.request(id, seq, acting);
 
   /** A wrapped MCP server's own processes, those from before its first call, now act on this call, or on none. */
   blame(seq: number | undefined): void {
@@ -190,7 +191,7 @@ export class Boundary {
       image.unwritten = undefined;
     }
     while (image && image.seq === undefined) image = image.parent;
-    const { seq: call, first = 0 } = this.#call;
+    const { seq: call, first = 0 } = image?.acting ?? this.#call;
     return call !== undefined && (image?.seq ?? Infinity) < first ? call : image?.seq;
   }
 

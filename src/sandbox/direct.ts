@@ -51,9 +51,12 @@ export class Direct {
     return labelled((receive) => this.#programs.open(command, options, receive, label));
   }
 
-  /** After a restore: takes over the streams of the next labelled process that an earlier run started. */
-  adopt(): Labelled {
-    return labelled((receive) => this.#machine.channel.adopt(receive));
+  /**
+   * After a restore: takes over the streams of the process with this label, or else of the next labelled one, that an
+   * earlier run started. One whose label starts with `@` is found only by its label.
+   */
+  adopt(label?: string): Labelled {
+    return labelled((receive) => this.#machine.channel.adopt(receive, label));
   }
 
   /** Runs our own helper inside, as the workload. */

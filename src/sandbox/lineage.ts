@@ -2,6 +2,7 @@
 import { Recent } from "../egress/recent.ts";
 import type { EventInput } from "../evidence/events.ts";
 import type { Observation } from "../isolation/index.ts";
+import type { Acting } from "./types.ts";
 
 /** An image that is forgotten leaves its descendants to the program that Cofferdam started. */
 const MOST_KEPT = { images: 20_000, requests: 20_000, destinations: 4096 };
@@ -19,6 +20,8 @@ export interface Image {
   seq?: number;
   /** Its event, while a flood keeps that out of the log. */
   unwritten?: EventInput;
+  /** Shared by all that descend from one request. */
+  acting?: Acting;
 }
 
 function commonAncestor(one: Image | undefined, other: Image | undefined): Image | undefined {
@@ -35,8 +38,8 @@ export class Lineage {
   readonly #claims = new Recent<string, { image?: Image; open: number; time: number }>(MOST_KEPT.destinations);
 
   /** `seq` is undefined for Cofferdam's own helper. */
-  request(id: number, seq: number | undefined): void {
-    this.#requests.set(id, { seq, depth: 0 });
+  request(id: number, seq: number | undefined, acting?: Acting): void {
+    this.#requests.set(id, { seq, depth: 0, acting });
   }
 
   /** Undefined for a process that an earlier run started. */
@@ -53,7 +56,7 @@ export class Lineage {
     }
     const caller = this.of(exec);
     const parent = caller && caller.depth >= DEEPEST ? caller.parent : caller;
-    const image = { program, parent, depth: (parent?.depth ?? 0) + 1 };
+    const image = { program, parent, depth: (parent?.depth ?? 0) + 1, acting: parent?.acting };
     this.#images.set(exec.number, image);
     return image;
   }

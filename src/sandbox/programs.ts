@@ -46,7 +46,7 @@ export class Programs {
     const cause = causeOf(options, this.#log, refuseSecrets);
     const cwd = resolve(workspace.inside, options.cwd ?? ".");
     const env = { ...(terminal && { TERM: "xterm-256color" }), ...this.#assembly.env, PWD: cwd, ...options.env };
-    const onId = (id: number) => boundary.requested(id, seq);
+    const onId = (id: number) => boundary.requested(id, seq, options.acting);
     const start = machine.channel.prepare({ argv, cwd, env, terminal, label, onId });
     refuseSecrets([cwd, ...argv, ...Object.values(options.env ?? {})]);
     const seq: number = this.#log.record({

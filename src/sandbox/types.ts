@@ -51,6 +51,14 @@ export interface SpawnOptions extends Cause {
   env?: Record<string, string>;
   /** Gives the program a terminal. All of its output then comes on `stdout`, unless `separateErrors` is set. */
   terminal?: { columns: number; rows: number; separateErrors?: boolean };
+  /** @internal For a program that takes one order after another. Its caller keeps it up to date. */
+  acting?: Acting;
+}
+
+/** The event that a program is acting on, if any, and the first that it did: what started before that is its own. */
+export interface Acting {
+  seq?: number;
+  first?: number;
 }
 
 export interface ExecOptions extends Omit<SpawnOptions, "terminal"> {
