@@ -2,15 +2,18 @@
 import { createServer } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { getRequestListener } from "@hono/node-server";
+import { CofferdamError } from "../errors.ts";
 import { type App, createApp, type Services } from "./app.ts";
 import type { Config } from "./config.ts";
 import { ServerError } from "./errors.ts";
 import { Fleet } from "./fleet/index.ts";
+import { planPools } from "./fleet/pools.ts";
 import { Auth } from "./http/auth.ts";
 import { addressFor, answersTo, bind, createListener } from "./http/listen.ts";
 import { openTemplates } from "./interpreter/templates.ts";
 import { Keys } from "./keys.ts";
 import { Metrics } from "./metrics.ts";
+import { report } from "./report.ts";
 import { lockServer, openDatabase } from "./store/sqlite.ts";
 import type { Database } from "./store/tables.ts";
 import { DEFAULT_TENANT } from "./tenants.ts";
@@ -50,6 +53,12 @@ function metricsListener({ config, metrics: { registry } }: Services) {
 
 export async function startServer(config: Config, { apiKey }: { apiKey?: string } = {}): Promise<Server> {
   const address = await addressFor(config.listen);
+  const { tls, behindProxy } = config.listen;
+  if (apiKey && apiKey.length < 24 && (tls || behindProxy)) {
+    throw new CofferdamError("credential", "COFFERDAM_API_KEY is short enough to be guessed from the network", {
+      fix: "Use 24 random characters or more, or leave it unset to have a key made.",
+    });
+  }
   const undo: (() => unknown)[] = [];
   const unwind = async () => {
     for (let step = undo.pop(); step; step = undo.pop()) await step();
@@ -80,12 +89,16 @@ export async function startServer(config: Config, { apiKey }: { apiKey?: string 
     // Last, so that a start that fails has not used up the one showing of the key.
     const [first = DEFAULT_TENANT] = config.tenants.has(DEFAULT_TENANT) ? [] : config.tenants.keys();
     const firstKey = await keys.ensureFirst(first, apiKey);
+    if (apiKey && (await keys.find(apiKey))?.revoked) report("COFFERDAM_API_KEY has been revoked, and stays so");
     let closing: Promise<void> | undefined;
     return {
       ...{ ...services, app, url, metricsUrl, firstKey },
-      async reload({ tenants, templates, tenantsTrustEachOther }) {
-        await recordTenants(database, Object.assign(config, { tenants, templates, tenantsTrustEachOther }));
-        await fleet.refillPools();
+      async reload(next) {
+        const pools = await planPools(next, openTemplates(next));
+        await recordTenants(database, next);
+        const { tenants, templates, tenantsTrustEachOther } = next;
+        Object.assign(config, { tenants, templates, tenantsTrustEachOther });
+        await fleet.replacePools(pools);
       },
       close(hurry) {
         quiet = async () => {

@@ -71,6 +71,15 @@ export function toCeiling(tenant: string, written: unknown, images: string[], ba
   for (const [key, fix] of Object.entries(NOT_IN_A_CEILING)) {
     if (key in input) throw policyError(locate, { path: [key], message: "has no place in a ceiling", fix });
   }
+  const { profile = "generated", isolation } = settings;
+  if (isolation && !PROFILES[profile].tiers.includes(isolation)) {
+    const message = `${isolation} is weaker than the "${profile}" profile allows`;
+    throw policyError(locate, {
+      path: ["isolation"],
+      message,
+      fix: `Use one of: ${PROFILES[profile].tiers.join(", ")}`,
+    });
+  }
   const machine = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   const limits = {
     memory: settings.limits?.memory ?? Math.min(4 * GIB, Math.floor(machine / 2 / MIB) * MIB),

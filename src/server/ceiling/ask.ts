@@ -35,6 +35,17 @@ export const askSchema = z.strictObject({
       budget: z.optional(z.strictObject({ sent: size, requests: z.optional(z.int()) })),
     }),
   ),
+  /** Rules only match actions. What names a file, as `cedar` does, or lifts a check, as `contained` does, is left out. */
+  authorization: z.optional(
+    z.strictObject({
+      ...{ allow: list(z.unknown()), ask: list(z.unknown()), deny: list(z.unknown()) },
+      ...{ protectedBranches: list(text), untrusted: list(z.unknown()), sensitive: list(z.unknown()) },
+    }),
+  ),
+  tripwires: z.optional(z.strictObject({ rules: list(z.unknown()) })),
+  approvals: z.optional(
+    z.strictObject({ timeout: z.optional(text), perMinute: z.optional(z.int()), maxHeld: z.optional(z.int()) }),
+  ),
   /** By their names in the ceiling. */
   credentials: list(text),
   limits: z.optional(
@@ -53,17 +64,32 @@ export type Ask = z.output<typeof askSchema>;
 /** @throws CofferdamError with the code `policy`, naming each key that a client may not set. */
 export const parseAsk = (input: unknown): Ask => parseWith(askSchema, input ?? {}, locateInObject);
 
+/** The lists under `authorization` that a longer one makes stricter. */
+export const STRICTER = ["ask", "deny", "protectedBranches", "untrusted", "sensitive"];
+
+/** `below`, with those of `above`'s lists that `keys` names added to its own. */
+export function joined<Value extends object>(
+  below: Value | undefined,
+  above: object | undefined,
+  keys: string[],
+): Value {
+  const lists = keys.map((key) => [key, [below, above].flatMap((each) => Object(each)[key] ?? [])]);
+  return { ...below, ...Object.fromEntries(lists) };
+}
+
 /** As with flags over a file: a value replaces, and a list adds. */
 export function overlay(below: Ask, above: Ask): Ask {
   const given = <Value extends object>(value?: Value) =>
     Object.fromEntries(Object.entries(value ?? {}).filter(([, item]) => item !== undefined)) as Partial<Value>;
-  const rules = (key: "allow" | "ask" | "deny") => [...(below.egress?.[key] ?? []), ...(above.egress?.[key] ?? [])];
   const budget = { ...below.egress?.budget, ...given(above.egress?.budget) };
   return {
     ...below,
     ...given(above),
     env: { ...below.env, ...above.env },
-    egress: { allow: rules("allow"), ask: rules("ask"), deny: rules("deny"), budget },
+    egress: { ...joined(below.egress, above.egress, ["allow", "ask", "deny"]), budget },
+    authorization: joined(below.authorization, above.authorization, ["allow", ...STRICTER]),
+    tripwires: joined(below.tripwires, above.tripwires, ["rules"]),
+    approvals: { ...below.approvals, ...given(above.approvals) },
     credentials: [...new Set([...(below.credentials ?? []), ...(above.credentials ?? [])])],
     limits: { ...below.limits, ...given(above.limits) },
   };

@@ -11,7 +11,9 @@ import type { Isolation, PolicyInput } from "../../policy/types.ts";
 import { formatDuration, formatSize } from "../../policy/units.ts";
 import { ServerError } from "../errors.ts";
 import { type Ask, parseAsk } from "./ask.ts";
+import { atMost, refuse } from "./refuse.ts";
 import { within } from "./rules.ts";
+import { narrowChecks } from "./strictness.ts";
 
 export { type Ask, askSchema, overlay, parseAsk } from "./ask.ts";
 
@@ -47,11 +49,6 @@ export interface Grant {
   timeout?: number;
 }
 
-function refuse(key: string, problem: string): never {
-  const message = `policy.${key}: ${problem}\n  Ask for less, or have the server's operator raise the tenant's ceiling.`;
-  throw new ServerError(403, message, { kind: "policy" });
-}
-
 function narrowTier({ input }: Ceiling, ask: Ask): Pick<PolicyInput, "profile" | "isolation"> {
   const least = input.profile ?? "generated";
   const floor = input.isolation ?? PROFILES[least].floor;
@@ -61,12 +58,9 @@ function narrowTier({ input }: Ceiling, ask: Ask): Pick<PolicyInput, "profile" |
   }
   const { isolation = PROFILES[profile].tiers.includes(floor) ? floor : PROFILES[profile].floor } = ask;
   if (STRENGTH[isolation] < STRENGTH[floor]) refuse("isolation", `${isolation} is weaker than the ceiling's ${floor}`);
+  const isSideways = input.isolation && isolation !== floor && STRENGTH[isolation] === STRENGTH[floor];
+  if (isSideways) refuse("isolation", `the ceiling names ${floor}`);
   return { profile, isolation };
-}
-
-function atMost(key: string, asked: number | undefined, most: number | undefined, format: (n: number) => string) {
-  if (asked === undefined || most === undefined || asked <= most) return asked ?? most;
-  return refuse(key, `${format(asked)} is above the ceiling's ${format(most)}`);
 }
 
 function narrowEgress({ input, settings }: Ceiling, asked: Settings["egress"]): PolicyInput["egress"] {
@@ -120,8 +114,10 @@ export function narrow(ceiling: Ceiling, request: unknown, offer: Offer = {}): G
     if (Object.hasOwn(input.credentials ?? {}, name)) return [name, input.credentials?.[name]];
     return refuse("credentials", `the ceiling has no credential named ${JSON.stringify(name)}`);
   });
-  // The ceiling's authorization rules and revocations may go by the agent's name.
-  if (input.agent && (ask.agent ?? input.agent) !== input.agent) refuse("agent", `it is fixed as ${input.agent}`);
+  // The ceiling's authorization rules and revocations may go by these.
+  for (const key of ["agent", "task"] as const) {
+    if (input[key] && (ask[key] ?? input[key]) !== input[key]) refuse(key, `the ceiling fixes it as ${input[key]}`);
+  }
   const limit = (key: keyof typeof most, format: (n: number) => string) =>
     atMost(`limits.${key}`, asked.limits?.[key], most[key], format);
   limit("timeout", formatDuration);
@@ -129,6 +125,7 @@ export function narrow(ceiling: Ceiling, request: unknown, offer: Offer = {}): G
   const policy: PolicyInput = {
     ...input,
     ...narrowTier(ceiling, ask),
+    ...narrowChecks(input, ask, asked),
     tenant: ceiling.tenant,
     agent: ask.agent ?? input.agent,
     task: ask.task ?? input.task,

@@ -42,12 +42,19 @@ export async function create(lives: Lives, pools: Pools, caller: Caller, request
   const planned = plan(tenant, template, ask);
   const timeout = checkTimeout(tenant, request.timeout ?? planned.timeout);
   const [id, fresh] = [newId(), newId()];
-  const { isolation, limits } = policyOf(planned, fresh, timeout);
+  const { isolation, limits, agent } = policyOf(planned, fresh);
   const { metadata = {}, onTimeout = "kill", keepMemory = true, autoResume = false, disposable = false } = request;
   const now = Date.now();
   let hosted: Hosted = {
     ...{ id, tenant: tenant.name, state: "starting", owner: lives.owner, run: null, snapshot: null, stored: 0 },
-    ...{ workspace: origin?.workspace ?? fresh, inside: planned.inside, template: template.name, ask, isolation },
+    ...{
+      workspace: origin?.workspace ?? fresh,
+      inside: planned.inside,
+      template: template.name,
+      ask,
+      isolation,
+      agent,
+    },
     ...{ limits: { ...limits, timeout: undefined } as Hosted["limits"], memory: limits.memory, keyId: caller.keyId },
     ...{ metadata, data: { ...origin?.data, ...request.data }, onTimeout, keepMemory, autoResume, disposable },
     ...{ created: now, started: now, timeout, deadline: now + timeout, due: null },
@@ -55,6 +62,7 @@ export async function create(lives: Lives, pools: Pools, caller: Caller, request
   checkSize(hosted);
   return lives.turns.take(id, async () => {
     lives.launcher.requireOpen();
+    await lives.requireStorage(tenant);
     await lives.records.save(hosted, { tenant, more: { running: 1, memory: limits.memory } });
     let box: Sandbox | undefined;
     try {
@@ -68,8 +76,7 @@ export async function create(lives: Lives, pools: Pools, caller: Caller, request
       }
       const { trigger, traceparent } = request.options ?? {};
       const options = { trigger, traceparent, ...origin?.options };
-      // The time that a template takes to get ready is not the client's.
-      const launch = { workspace, timeout: Math.max(timeout, HOUR), image: origin?.image, options, signal };
+      const launch = { workspace, image: origin?.image, options, signal };
       box = warm?.box ?? (await lives.launcher.start(planned, launch));
       // Nobody would learn its id. One that has taken over a run's work must be kept all the same.
       if (!("continue" in options)) signal.throwIfAborted();

@@ -1,8 +1,8 @@
 /** Every hosted sandbox is reached through here, and only by a caller of its tenant. */
 import { formatRule, parseRule } from "../../policy/egress/index.ts";
-import { FOR_ONE_FORK, GATE, Sandbox } from "../../sandbox/sandbox.ts";
+import { FOR_ONE_FORK, Sandbox } from "../../sandbox/sandbox.ts";
 import type { Receipt } from "../../sandbox/types.ts";
-import { type Ask, overlay, parseAsk } from "../ceiling/index.ts";
+import { overlay, parseAsk } from "../ceiling/index.ts";
 import type { Config } from "../config.ts";
 import { notFound, ServerError, toServerError } from "../errors.ts";
 import type { Caller } from "../http/auth.ts";
@@ -14,10 +14,10 @@ import { amend } from "./amend.ts";
 import { checkSize, checkTimeout, create, machineOf, type Origin } from "./births.ts";
 import { workspacePath } from "./launcher.ts";
 import { Lives } from "./lives.ts";
-import { Pools } from "./pools.ts";
+import { type PoolPlan, Pools, planPools } from "./pools.ts";
 import { Records, usageOf } from "./records.ts";
 import type * as T from "./types.ts";
-import { parkAll, recover, sweep } from "./upkeep.ts";
+import { heedKills, parkAll, recover, sweep } from "./upkeep.ts";
 
 export type * from "./types.ts";
 
@@ -49,15 +49,21 @@ export class Fleet {
   }
 
   async open(): Promise<void> {
+    const { config, templates, kills } = this.#lives;
     await recover(this.#lives);
-    await this.refillPools();
-    const turn = () => sweep(this.#lives).catch((error) => report("cannot see what is due", error));
-    this.#sweeper = setInterval(turn, SWEEP_MS);
+    await this.replacePools(await planPools(config, templates));
+    let heeded = 0;
+    const turn = async () => {
+      const { count } = kills;
+      if (count !== heeded) await heedKills(this.#lives);
+      heeded = count;
+      await sweep(this.#lives);
+    };
+    this.#sweeper = setInterval(() => turn().catch((error) => report("cannot see what is due", error)), SWEEP_MS);
   }
 
-  refillPools(): Promise<void> {
-    const { config, templates, launcher } = this.#lives;
-    return this.#pools.open(config, templates, launcher);
+  replacePools(plans: PoolPlan[]): Promise<void> {
+    return this.#pools.open(plans, this.#lives.launcher);
   }
 
   get draining(): boolean {
@@ -141,7 +147,11 @@ export class Fleet {
     caller.require("run");
     // Not even the wait for its turn may tell another tenant that a sandbox exists.
     await this.get(caller, id);
-    return this.#lives.turns.take(id, async () => action(await this.get(caller, id)));
+    return this.#lives.turns.take(id, async () => {
+      const hosted = await this.#lives.current(await this.get(caller, id));
+      if (hosted.state === "ended") throw notFound("sandbox", id);
+      return action(hosted);
+    });
   }
 
   /**
@@ -153,7 +163,7 @@ export class Fleet {
     return this.#change(caller, id, async (found) => {
       const hosted = await this.#awake(caller, found);
       const live = this.#lives.held.get(id);
-      if (!live || live.box[GATE].isOver()) throw notFound("sandbox", id);
+      if (!live) throw notFound("sandbox", id);
       const leave = () => Object.assign(live, { users: live.users - 1, used: Date.now() });
       live.users++;
       if (caller.signal.aborted) leave();
@@ -181,10 +191,12 @@ export class Fleet {
   resume(caller: Caller, id: string, how: { timeout?: number; filesOnly?: boolean } = {}) {
     return this.#change(caller, id, async (hosted): Promise<{ hosted: T.Hosted; resumed: boolean }> => {
       const timeout = how.timeout === undefined ? undefined : checkTimeout(caller.tenant, how.timeout);
-      if (hosted.state === "paused")
-        return { hosted: await this.#resume(caller, hosted, { ...how, timeout }), resumed: true };
-      const isLater = timeout !== undefined && Date.now() + timeout > hosted.deadline;
-      return { hosted: isLater ? await this.#retime(caller, hosted, timeout) : hosted, resumed: false };
+      // To its client, one that the server has put to sleep is running.
+      const resumed = hosted.state === "paused" && !(hosted.parked && hosted.deadline > Date.now());
+      if (resumed) return { hosted: await this.#resume(caller, hosted, { ...how, timeout }), resumed };
+      const awake = await this.#awake(caller, hosted);
+      const isLater = timeout !== undefined && Date.now() + timeout > awake.deadline;
+      return { hosted: isLater ? await this.#retime(caller, awake, timeout) : awake, resumed };
     });
   }
 
@@ -192,7 +204,8 @@ export class Fleet {
   pause(caller: Caller, id: string, { keepMemory = true } = {}): Promise<T.Hosted> {
     return this.#change(caller, id, async (hosted) => {
       if (hosted.state === "paused" && !hosted.parked) throw conflict(`sandbox ${id} is paused already`);
-      await this.#records.requireRoom(caller.tenant, { paused: hosted.parked ? 0 : 1, storage: 1 });
+      await this.#records.requireRoom(caller.tenant, { paused: hosted.parked ? 0 : 1 });
+      await this.#lives.requireStorage(caller.tenant);
       return this.#lives.pause(caller.tenant, await this.#awake(caller, hosted), { keepMemory });
     });
   }
@@ -223,7 +236,7 @@ export class Fleet {
   allow(caller: Caller, id: string, rule: string): Promise<T.Hosted> {
     return this.#change(caller, id, async (found) => {
       const ask = overlay(found.ask, { egress: { allow: [formatRule(parseRule(rule))] } });
-      return this.#amend(caller, await this.#awake(caller, found), ask);
+      return amend(this.#lives, caller, await this.#awake(caller, found), ask);
     });
   }
 
@@ -234,12 +247,9 @@ export class Fleet {
   setEgress(caller: Caller, id: string, egress: unknown): Promise<T.Hosted> {
     return this.#change(caller, id, async (found) => {
       const ask = { ...found.ask, egress: parseAsk({ egress }).egress };
-      return this.#amend(caller, await this.#awake(caller, found), ask);
+      const resume = (paused: T.Hosted, timeout: number) => this.#resume(caller, paused, { timeout });
+      return amend(this.#lives, caller, await this.#awake(caller, found), ask, resume);
     });
-  }
-
-  #amend(caller: Caller, hosted: T.Hosted, ask: Ask): Promise<T.Hosted> {
-    return amend(this.#lives, caller, hosted, ask, (paused, timeout) => this.#resume(caller, paused, { timeout }));
   }
 
   /** Its work is kept, unless it is `disposable` or `discard` says otherwise. A paused one has no receipt. */
@@ -248,8 +258,7 @@ export class Fleet {
       const box = this.peek(hosted);
       // What a tripwire caught is evidence.
       const isEvidence = box?.paused && this.#lives.launcher.tripped.has(box.id);
-      await this.#lives.letGo(id);
-      const receipt = await box?.ended;
+      const receipt = await this.#lives.letGo(id);
       const { ending = "closed", detail } = receipt ?? {};
       return { hosted: await this.#lives.finish(hosted, ending, detail, isEvidence ? false : discard), receipt };
     });
@@ -262,7 +271,8 @@ export class Fleet {
       if (name !== undefined && !/^[\w][\w./:-]{0,127}$/.test(name)) {
         throw new ServerError(400, "a snapshot's name has up to 128 letters, digits and any of . / : - _");
       }
-      await this.#records.requireRoom(tenant, { snapshots: 1, storage: 1 });
+      await this.#records.requireRoom(tenant, { snapshots: 1 });
+      await this.#lives.requireStorage(tenant);
       const hosted = await this.#awake(caller, found);
       const {
         id: saved,

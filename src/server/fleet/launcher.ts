@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { resolvePolicy } from "../../policy/load.ts";
-import { Sandbox } from "../../sandbox/sandbox.ts";
+import { GATE, Sandbox } from "../../sandbox/sandbox.ts";
 import type { SandboxOptions } from "../../sandbox/types.ts";
 import { removeTree } from "../../state/workspace/index.ts";
 import { type Ask, type Grant, narrow, overlay } from "../ceiling/index.ts";
@@ -16,6 +16,11 @@ import type { Template } from "./types.ts";
 
 /** Node's timers reach no further. */
 export const LONGEST_TIMEOUT = 24 * 86_400_000;
+
+/** A pooled sandbox that nobody takes is replaced after this long. */
+export const SHELF_LIFE_MS = 3_600_000;
+/** A pause takes time. If it has not happened by this long after the timeout, the run's own timer ends it. */
+export const TIME_TO_PAUSE_MS = 600_000;
 
 export const newId = () => randomBytes(10).toString("hex");
 const workspaces = () => join(serverDirectory(), "workspaces");
@@ -41,17 +46,19 @@ export function plan(tenant: Tenant, template: Template, ask: Ask): Plan {
   return { ...narrow(tenant.ceiling, overlay(template.ask ?? {}, ask), template.offer), tenant, template };
 }
 
-export function policyOf({ policy, tenant }: Plan, workspace: string, timeout: number, image = policy.image) {
-  const limits = { ...policy.limits, timeout: `${Math.min(timeout, LONGEST_TIMEOUT)}ms` };
-  return resolvePolicy(
-    { ...policy, image, limits, workspace: { path: workspacePath(workspace) } },
-    tenant.ceiling.base,
-  );
+/**
+ * The fleet sets each run's timeout as it goes. The policy's is the watchdog's too, which cannot be put off, so it is
+ * only a backstop beyond the longest that a run can last. One that is paused in place has no such bound.
+ */
+export function policyOf({ policy, tenant: { ceiling } }: Plan, workspace: string, image = policy.image) {
+  const backstop = ceiling.limits.timeout + SHELF_LIFE_MS + 2 * TIME_TO_PAUSE_MS;
+  const isBounded = backstop <= LONGEST_TIMEOUT && (policy.isolation === "gvisor" || policy.isolation === "microvm");
+  const limits = { ...policy.limits, timeout: isBounded ? `${backstop}ms` : "none" };
+  return resolvePolicy({ ...policy, image, limits, workspace: { path: workspacePath(workspace) } }, ceiling.base);
 }
 
 export interface Launch {
   workspace: string;
-  timeout: number;
   /** The id of a snapshot's image, whose tag may have moved since. */
   image?: string;
   options?: SandboxOptions;
@@ -95,16 +102,17 @@ export class Launcher {
     }
   }
 
-  async #start(plan: Plan, { workspace, timeout, image, options }: Launch): Promise<Sandbox> {
+  async #start(plan: Plan, { workspace, image, options }: Launch): Promise<Sandbox> {
     this.requireOpen();
     mkdirSync(workspacePath(workspace), { recursive: true, mode: 0o700 });
-    const box = await Sandbox.create(policyOf(plan, workspace, timeout, image), {
+    const box = await Sandbox.create(policyOf(plan, workspace, image), {
       ...options,
       inside: plan.inside,
       aside: true,
       onTripwire: ({ run, action }) => action === "freeze" && this.tripped.add(run),
     });
     try {
+      box[GATE].setTimeout(SHELF_LIFE_MS);
       if (!options?.from) await plan.template.prepare?.(box);
       return box;
     } catch (error) {

@@ -1,8 +1,7 @@
 /** A hosted sandbox's passages between states. Whoever calls one of these holds that sandbox's turn. */
 import { ownName } from "../../sandbox/owner.ts";
-import { runDirectory, workspaceOf } from "../../sandbox/runs.ts";
 import { GATE, Sandbox } from "../../sandbox/sandbox.ts";
-import type { Ending } from "../../sandbox/types.ts";
+import type { Ending, Receipt } from "../../sandbox/types.ts";
 import { findSnapshot } from "../../state/snapshots/store.ts";
 import { Workspace } from "../../state/workspace/index.ts";
 import type { Config } from "../config.ts";
@@ -10,13 +9,13 @@ import { ServerError } from "../errors.ts";
 import type { Metrics } from "../metrics.ts";
 import { report } from "../report.ts";
 import type { Tenant } from "../tenants.ts";
-import { Launcher, LONGEST_TIMEOUT, plan, removeWorkspace } from "./launcher.ts";
+import { Kills } from "./kills.ts";
+import { Launcher, LONGEST_TIMEOUT, plan, removeWorkspace, TIME_TO_PAUSE_MS } from "./launcher.ts";
 import { Turns } from "./queue.ts";
 import type { Records } from "./records.ts";
+import { leftBy, workOf } from "./storage.ts";
 import type { Hosted, Templates } from "./types.ts";
 
-/** A pause takes time. If it has not happened by this long after the timeout, the run's own timer ends it. */
-const TIME_TO_PAUSE_MS = 600_000;
 /** How often an ended sandbox is looked at, to see whether its work and logs are gone. */
 export const LOOK_AGAIN_MS = 3_600_000;
 
@@ -30,12 +29,11 @@ export interface Live {
   used: number;
 }
 
-export const workOf = (run: string) => workspaceOf(runDirectory(run));
-
 export class Lives {
   readonly owner = ownName();
   readonly held = new Map<string, Live>();
   readonly turns = new Turns();
+  readonly kills = new Kills();
   readonly launcher: Launcher;
   readonly records: Records;
   readonly config: Config;
@@ -66,16 +64,38 @@ export class Lives {
     const attached = await this.retime({ ...hosted, ...running, parked: undefined }, hosted.timeout, box);
     const live = { id, tenant, box, users: 0, used: Date.now() };
     this.held.set(id, live);
-    void box.ended.then(({ ending, detail }) =>
-      this.tend(live, async (current) => {
-        if (this.held.get(id) !== live) return;
-        this.held.delete(id);
-        // A frozen one has its snapshot to go on from, but not after the kill switch or a tripwire.
-        const survives = current.state === "paused" && ["timeout", "failed"].includes(ending);
-        await (survives ? this.records.save({ ...current, owner: null }) : this.finish(current, ending, detail));
-      }),
-    );
+    void box.ended.then(() => this.tend(live, (current) => this.#settle(current)));
     return attached;
+  }
+
+  /** Takes note of a run that has ended other than through the fleet. */
+  async #settle(hosted: Hosted): Promise<Hosted> {
+    if (!this.held.get(hosted.id)?.box[GATE].isOver()) return hosted;
+    const { ending = "failed", detail } = (await this.letGo(hosted.id)) ?? {};
+    // A frozen one has its snapshot to go on from, but not after the kill switch or a tripwire.
+    const survives = hosted.state === "paused" && ["timeout", "failed"].includes(ending);
+    return survives ? this.records.save({ ...hosted, owner: null }) : this.finish(hosted, ending, detail);
+  }
+
+  /** Brings the record up to date with whatever has ended the sandbox. */
+  async current(found: Hosted): Promise<Hosted> {
+    const hosted = await this.#settle(found);
+    const killed = this.kills.against(hosted);
+    if (!killed) return hosted;
+    await this.letGo(hosted.id);
+    return this.finish(hosted, "killed", killed);
+  }
+
+  /** Work is applied and discarded without the fleet, so what is kept is measured again before a refusal. */
+  async requireStorage(tenant: Tenant): Promise<void> {
+    const require = () => this.records.requireRoom(tenant, { storage: 1 });
+    await require().catch(async () => {
+      for (const hosted of await this.records.withRemains(tenant.name)) {
+        if (hosted.run && Workspace.exists(workOf(hosted.run))) continue;
+        await this.tend(hosted, async (current) => this.records.save({ ...current, stored: await leftBy(current) }));
+      }
+      await require();
+    });
   }
 
   retime(hosted: Hosted, timeout: number, box = this.held.get(hosted.id)?.box): Promise<Hosted> {
@@ -125,10 +145,10 @@ export class Lives {
     return paused;
   }
 
-  async letGo(id: string): Promise<void> {
+  async letGo(id: string): Promise<Receipt | undefined> {
     const live = this.held.get(id);
     this.held.delete(id);
-    await live?.box.close();
+    return live?.box.close();
   }
 
   /** What was asked for is held to the ceiling as that is now. */
@@ -140,7 +160,7 @@ export class Lives {
     const planned = plan(tenant, await this.templates.find(tenant, hosted.template), hosted.ask);
     const frozen = this.held.get(id);
     let resumed: Hosted;
-    if (frozen && !frozen.box[GATE].isOver() && !how.filesOnly) {
+    if (frozen && !how.filesOnly) {
       await frozen.box.resume();
       frozen.used = Date.now();
       const running = { state: "running", started: Date.now(), snapshot: null, stored: 0, parked: undefined } as const;
@@ -154,7 +174,7 @@ export class Lives {
       try {
         const { image } = findSnapshot(from, tenant.name).snapshot;
         const options = { from, filesOnly: how.filesOnly };
-        box = await this.launcher.start(planned, { workspace, timeout, image, options, signal: how.signal });
+        box = await this.launcher.start(planned, { workspace, image, options, signal: how.signal });
         resumed = await this.attach({ ...hosted, owner: this.owner }, box, how.by);
       } catch (error) {
         await box?.discard();
@@ -177,7 +197,7 @@ export class Lives {
     const keep = Math.min(this.config.tenants.get(tenant)?.keepWork ?? Infinity, LOOK_AGAIN_MS);
     const ended = await this.records.save({
       ...hosted,
-      ...{ state: "ended", owner: null, snapshot: null, stored: 0, parked: undefined },
+      ...{ state: "ended", owner: null, snapshot: null, stored: await leftBy(hosted), parked: undefined },
       ...{ ending, detail, ended: Date.now(), due: Date.now() + keep },
       // A client's variables may hold its secrets.
       ...{ ask: { ...hosted.ask, env: undefined }, data: {} },
@@ -189,7 +209,7 @@ export class Lives {
   }
 
   async giveUpWorkspace(hosted: Hosted): Promise<Hosted> {
-    const saved = await this.records.save({ ...hosted, workspace: null });
+    const saved = await this.records.save({ ...hosted, workspace: null, stored: 0 });
     await this.collect(hosted.workspace);
     return saved;
   }

@@ -3,11 +3,9 @@ import { CofferdamError, messageOf } from "../../errors.ts";
 import { GATE, type Sandbox } from "../../sandbox/sandbox.ts";
 import type { Config } from "../config.ts";
 import { report } from "../report.ts";
-import { type Launcher, newId, type Plan, plan, removeWorkspace } from "./launcher.ts";
+import { type Launcher, newId, type Plan, plan, policyOf, removeWorkspace } from "./launcher.ts";
 import type { Templates } from "./types.ts";
 
-/** One that nobody takes is replaced after this long. */
-const SHELF_LIFE_MS = 3_600_000;
 /** A start keeps the process busy, so it waits until whoever took the last one has had a first answer. */
 const REFILL_AFTER_MS = 50;
 const RETRY_MS = { first: 1000, most: 60_000 };
@@ -61,7 +59,7 @@ class Pool {
     if (this.#launcher.isFull || this.#launcher.queue.waiting > 0) return RETRY_MS.first;
     const workspace = newId();
     try {
-      const warm = { box: await this.#launcher.start(this.plan, { workspace, timeout: SHELF_LIFE_MS }), workspace };
+      const warm = { box: await this.#launcher.start(this.plan, { workspace }), workspace };
       this.ready.add(warm);
       void warm.box.ended.then(() => this.#drop(warm));
       this.#retry = RETRY_MS.first;
@@ -92,23 +90,34 @@ class Pool {
   }
 }
 
-export class Pools {
-  #pools: Pool[] = [];
+export interface PoolPlan {
+  plan: Plan;
+  size: number;
+}
 
-  /** Replaces every pool with those of `config`. */
-  async open(config: Config, templates: Templates, launcher: Launcher): Promise<void> {
-    const wanted = [...config.tenants.values()].flatMap((tenant) =>
-      Object.entries(tenant.pools).map(async ([name, size]) => {
-        try {
-          return { size, plan: plan(tenant, await templates.find(tenant, name), {}) };
-        } catch (cause) {
-          throw new CofferdamError("policy", `tenants.${tenant.name}.pools.${name}: ${messageOf(cause)}`, { cause });
-        }
-      }),
-    );
-    const plans = await Promise.all(wanted);
+/** @throws CofferdamError for a pool that could never be filled. */
+export function planPools({ tenants }: Config, templates: Templates): Promise<PoolPlan[]> {
+  const plans = [...tenants.values()].flatMap((tenant) =>
+    Object.entries(tenant.pools).map(async ([name, size]) => {
+      try {
+        const planned = plan(tenant, await templates.find(tenant, name), {});
+        policyOf(planned, name);
+        return { size, plan: planned };
+      } catch (cause) {
+        throw new CofferdamError("policy", `tenants.${tenant.name}.pools.${name}: ${messageOf(cause)}`, { cause });
+      }
+    }),
+  );
+  return Promise.all(plans);
+}
+
+export class Pools {
+  readonly #pools: Pool[] = [];
+
+  /** Replaces every pool. */
+  async open(wanted: PoolPlan[], launcher: Launcher): Promise<void> {
     await this.close();
-    this.#pools = plans.map(({ plan, size }) => new Pool(plan, size, launcher));
+    if (!launcher.closed) this.#pools.push(...wanted.map(({ plan, size }) => new Pool(plan, size, launcher)));
   }
 
   take(plan: Plan): Warm | undefined {

@@ -46,7 +46,6 @@ export async function usageOf(database: Database, tenant: string) {
       total("case when owner is null then 0 else 1 end").as("running"),
       total("case when owner is null then 0 else memory end").as("memory"),
       total("case when state = 'paused' then 1 else 0 end").as("paused"),
-      total("stored").as("stored"),
     ])
     .where("tenant", "=", tenant)
     .where("state", "in", UNENDED)
@@ -57,12 +56,18 @@ export async function usageOf(database: Database, tenant: string) {
     .where("tenant", "=", tenant)
     .where("expires", ">", Date.now())
     .executeTakeFirstOrThrow();
+  const remains = await database
+    .selectFrom("sandboxes")
+    .select(total("stored").as("stored"))
+    .where("tenant", "=", tenant)
+    .where("stored", ">", 0)
+    .executeTakeFirstOrThrow();
   return {
     running: Number(sandboxes.running),
     memory: Number(sandboxes.memory),
     paused: Number(sandboxes.paused),
     snapshots: Number(snapshots.count),
-    storage: Number(sandboxes.stored) + Number(snapshots.stored),
+    storage: Number(remains.stored) + Number(snapshots.stored),
   };
 }
 
@@ -74,7 +79,7 @@ async function requireRoom(database: Database, { name, quotas }: Tenant, more: P
     const most = quotas[key] ?? Infinity;
     if (usage[key] + amount <= most) continue;
     const shown = key === "memory" || key === "storage" ? formatSize(most) : most;
-    const message = `this would pass the tenant's quota (${key}: ${shown}); end a sandbox or delete a snapshot first`;
+    const message = `this would pass the tenant's quota (${key}: ${shown}); end a sandbox, or delete a snapshot or unapplied work`;
     throw new ServerError(429, message, { retryAfter: 5 });
   }
 }
@@ -150,6 +155,15 @@ export class Records {
 
   async due(): Promise<Hosted[]> {
     return (await this.#sandboxes().where("due", "<=", Date.now()).limit(MOST_LISTED).execute()).map(toHosted);
+  }
+
+  async withRemains(tenant: string): Promise<Hosted[]> {
+    const query = this.#sandboxes().where("tenant", "=", tenant).where("stored", ">", 0).where("state", "=", "ended");
+    return (await query.execute()).map(toHosted);
+  }
+
+  async paused(): Promise<Hosted[]> {
+    return (await this.#sandboxes().where("state", "=", "paused").execute()).map(toHosted);
   }
 
   async ownedByOthers(owner: string): Promise<Hosted[]> {

@@ -60,6 +60,7 @@ export interface Hosted extends Omit<SandboxRow, "details">, Lifecycle {
   /** Where the workspace appears inside. */
   inside: string;
   isolation: Isolation;
+  agent: string;
   limits: { memory: number; cpus?: number; pids: number; disk: number };
   metadata: Record<string, string>;
   data: Record<string, unknown>;

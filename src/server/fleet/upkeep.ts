@@ -5,7 +5,8 @@ import { runDirectory } from "../../sandbox/runs.ts";
 import { Workspace } from "../../state/workspace/index.ts";
 import { report } from "../report.ts";
 import { workspaceIds } from "./launcher.ts";
-import { type Lives, LOOK_AGAIN_MS, workOf } from "./lives.ts";
+import { type Lives, LOOK_AGAIN_MS } from "./lives.ts";
+import { workOf } from "./storage.ts";
 import type { Hosted } from "./types.ts";
 
 /** Call with the server's lock held, which shows that every other owner is dead. */
@@ -25,6 +26,7 @@ async function pauseOrEnd(lives: Lives, hosted: Hosted, parked: boolean): Promis
     if (!tenant) throw new Error("its tenant has been removed");
     await lives.pause(tenant, hosted, { keepMemory: parked || hosted.keepMemory, parked });
   } catch (error) {
+    if ((await lives.current(hosted)).state === "ended") return;
     report(`sandbox ${hosted.id} is ended, since it cannot be paused`, error);
     await lives.letGo(hosted.id);
     await lives.finish(hosted, "failed", "it could not be paused, so it was ended, and its work is kept");
@@ -56,6 +58,12 @@ async function whenDue(lives: Lives, hosted: Hosted): Promise<void> {
   await lives.finish(hosted, "timeout", parked ? "its time ran out" : "it was paused for as long as is allowed");
 }
 
+export async function heedKills(lives: Lives): Promise<void> {
+  for (const hosted of await lives.records.paused()) {
+    if (lives.kills.against(hosted)) void lives.tend(hosted, (current) => lives.current(current));
+  }
+}
+
 /** Starts what is due, and waits for none of it. */
 export async function sweep(lives: Lives): Promise<void> {
   for (const hosted of await lives.records.due()) {
@@ -85,8 +93,9 @@ export async function sweep(lives: Lives): Promise<void> {
 /** Saves every sandbox, for the next server to resume at its first use. */
 export async function parkAll(lives: Lives): Promise<void> {
   await lives.turns.settled();
-  const park = async ({ tenant, id, ...rest }: Hosted) => {
-    if (rest.state === "running") await pauseOrEnd(lives, { tenant, id, ...rest }, true);
+  const park = async (hosted: Hosted) => {
+    const { tenant, id, state } = await lives.current(hosted);
+    if (state === "running") await pauseOrEnd(lives, hosted, true);
     await lives.letGo(id);
     await lives.records.save({ ...(await lives.records.get(tenant, id)), owner: null });
   };

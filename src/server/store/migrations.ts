@@ -45,6 +45,7 @@ async function first({ schema }: Pick<Kysely<unknown>, "schema">): Promise<void>
       .addColumn("expires", NUMBER, required)
       .addColumn("details", "text", required),
     index("sandboxes", "tenant", "state", "created"),
+    index("sandboxes", "tenant", "stored"),
     index("sandboxes", "due"),
     index("sandboxes", "workspace"),
     index("runs", "tenant", "created"),
