@@ -16,7 +16,7 @@ __cd_begin() {
   done
   # An interrupt makes the cell, and each function that it is in, return at its next command.
   set -T
-  trap '__cd_interrupted=1; trap "[[ \${FUNCNAME[*]-} != *source* ]] || return 130" DEBUG' INT
+  trap '__cd_interrupted=1; trap "[[ \${BASH_SOURCE[*]-} != */dev/fd/* ]] || return 130" DEBUG' INT
   __cd_send "{\"type\":\"begin\",\"count\":$__cd_count}" "$__cd_errors"
   __cd_send "{\"type\":\"begin\",\"count\":$__cd_count}"
 }

@@ -121,8 +121,10 @@ def _boxes(axes, is_lying):
     marks = [xy for line, xy in lines if line.get_linestyle() == "None" and line.get_zorder() <= 2]
     elements = []
     for outline in outlines:
-        corners = outline[: 10 if len(outline) > 6 else 4]
-        (left, low), (right, high) = corners.min(axis=0), corners.max(axis=0)
+        if len(outline) < 5:
+            return None
+        # It goes round from the lower left corner. A notch adds three corners on each side.
+        (left, low), (right, high) = outline[0], outline[5 if len(outline) > 6 else 2]
         middle = (left + right) / 2
         own = [xy for xy in strokes if numpy.isclose(xy[:, 0].mean(), middle)]
         whiskers = [xy[1, 1] for xy in own if xy[0, 0] == xy[1, 0]]
