@@ -6,6 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { CofferdamError, messageOf } from "../errors.ts";
 import { encodeFrame, Frame } from "../isolation/frames.ts";
 import { controlAddress } from "./control.ts";
+import { leaveNotice } from "./kill-notice.ts";
 import { placeOrder } from "./kill-order.ts";
 import { isAlive, isStopped, pidOf } from "./owner.ts";
 import { ProcessTable, signalAll } from "./processes.ts";
@@ -127,6 +128,10 @@ export async function kill(target: KillTarget, { by, reason }: KillOptions = {})
       problems.push(`the order cannot be written, so a supervisor that wakes will not know of it: ${messageOf(error)}`);
     }
   }
+  const { run, agent, tenant } = target;
+  // A disk that is full must not stop what follows.
+  const unheard = run === undefined ? await attemptAll([() => leaveNotice({ ...order, agent, tenant })]) : [];
+  runs[0]?.problems.push(...unheard.map((problem) => `a server's sleeping sandboxes are not reached: ${problem}`));
   if (runs.length === 0) return [];
   const table = new ProcessTable();
   const keepers = runs.flatMap(({ claim }) => table.keepers(claim.id, pidOf(claim.owner) ?? -1));
