@@ -55,6 +55,12 @@ async function buildLibrary() {
   for (const name of readdirSync(dist)) if (name.endsWith(".js") && !current.includes(name)) rmSync(join(dist, name));
 }
 
+/** The thread that parses long SQL statements. */
+async function buildSqlParser() {
+  const built = await build({ ...SHARED, entryPoints: ["src/authorization/postgres/worker.ts"], format: "esm" });
+  replace("sql-parser.mjs", built.outputFiles[0].contents);
+}
+
 /** The licences of the packages that are bundled, which ask to go wherever their code does. */
 function licencesOf(inputs) {
   const packages = new Set(inputs.flatMap((path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []));
@@ -93,21 +99,39 @@ async function buildWasmHosts() {
   return builds.flatMap(({ metafile }) => Object.keys(metafile.inputs));
 }
 
-function bytecodeOf(source) {
+/** The code interpreter's kernels, which the server sends into a sandbox. Gives the files that went into them. */
+async function buildKernels() {
+  const source = join(root, "src/server/interpreter/kernels");
+  const options = { entryPoints: [`${source}/javascript/main.ts`], format: "cjs", minify: true, metafile: true };
+  const { outputFiles, metafile } = await build({ ...SHARED, ...options, target: "node18" });
+  const read = (path) => readFileSync(join(source, path), "utf8");
+  const modules = readdirSync(`${source}/python`).filter((name) => name.endsWith(".py"));
+  const python = Object.fromEntries(modules.map((name) => [basename(name, ".py"), read(`python/${name}`)]));
+  replace("kernels.json", JSON.stringify({ python, javascript: outputFiles[0].text, bash: read("bash.sh") }));
+  return Object.keys(metafile.inputs);
+}
+
+async function buildDashboard() {
+  const { buildWeb } = await import(join(root, "scripts/build-web.mjs"));
+  mkdirSync(join(dist, "web"), { recursive: true });
+  return buildWeb(root, (name, contents) => replace(`web/${name}`, contents));
+}
+
+function bytecodeOf(source, name) {
   const options = {
     input: source,
     env: { PATH: process.env.PATH },
     stdio: ["pipe", "pipe", "ignore"],
     maxBuffer: 1 << 26,
   };
-  return execFileSync(process.execPath, [join(root, "scripts/bytecode.mjs"), dist], options);
+  return execFileSync(process.execPath, [join(root, "scripts/bytecode.mjs"), dist, name], options);
 }
 
 /** src/cli/boot.ts reads this: the source's length, the source, and its bytecode. */
-async function buildCommand(helper, wasmInputs) {
-  const boot = await build({ ...SHARED, entryPoints: ["src/cli/boot.ts"], format: "cjs" });
+async function buildBundle(name, options, helper) {
   const { outputFiles, metafile } = await build({
     ...SHARED,
+    ...options,
     entryPoints: ["src/cli/main.ts"],
     format: "cjs",
     metafile: true,
@@ -125,11 +149,44 @@ async function buildCommand(helper, wasmInputs) {
   const length = Buffer.alloc(4);
   length.writeUInt32LE(contents.length);
   await helper;
-  replace("cli.bundle", Buffer.concat([length, contents, bytecodeOf(contents)]));
+  replace(`${name}.bundle`, Buffer.concat([length, contents, bytecodeOf(contents, name)]));
+  return Object.keys(metafile.inputs);
+}
+
+/** Leaves out the module of each command that is not wanted, and so all that only those need. */
+function onlyCommands(isWanted) {
+  const setup = (bundler) =>
+    bundler.onResolve({ filter: /^\./ }, ({ kind, importer, path }) => {
+      const isCommand = kind === "dynamic-import" && /src\/cli\/(grammar\/|program\.ts)/.test(importer);
+      return isCommand && !isWanted(basename(path, ".ts")) ? { path, external: true } : undefined;
+    });
+  return [{ name: "only-commands", setup }];
+}
+
+/** src/cli/bundles.json says which commands have a bundle of their own. `cli` has the rest. */
+async function buildCommand(helper, otherInputs) {
+  const boot = await build({ ...SHARED, entryPoints: ["src/cli/boot.ts"], format: "cjs" });
+  const bundles = JSON.parse(readFileSync(join(root, "src/cli/bundles.json"), "utf8"));
+  const forAudit = {
+    external: SHARED.external.filter((name) => !["jsonc-parser", "unbash"].includes(name)),
+    // Its main entry hides its imports from a bundler.
+    alias: { "jsonc-parser": "jsonc-parser/lib/esm/main.js" },
+  };
+  const inputs = await Promise.all([
+    buildBundle("run", { plugins: onlyCommands((name) => bundles.run.includes(name)) }, helper),
+    buildBundle("audit", { ...forAudit, plugins: onlyCommands((name) => bundles.audit.includes(name)) }),
+    buildBundle("cli", { plugins: onlyCommands((name) => !bundles.audit.includes(name)) }),
+    ...otherInputs,
+  ]);
   replace("cofferdam.cjs", boot.outputFiles[0].contents, 0o755);
-  replace("THIRD-PARTY-LICENSES.txt", licencesOf([...Object.keys(metafile.inputs), ...(await wasmInputs)]).join("\n"));
+  replace("THIRD-PARTY-LICENSES.txt", licencesOf(inputs.flat()).join("\n"));
 }
 
 mkdirSync(dist, { recursive: true });
 const types = ["node_modules/typescript/bin/tsc", "--emitDeclarationOnly", "--noCheck"];
-await Promise.all([buildLibrary(), buildCommand(node("scripts/build-helper.mjs"), buildWasmHosts()), node(...types)]);
+await Promise.all([
+  buildLibrary(),
+  buildSqlParser(),
+  buildCommand(node("scripts/build-helper.mjs"), [buildWasmHosts(), buildDashboard(), buildKernels()]),
+  node(...types),
+]);

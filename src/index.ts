@@ -1,10 +1,24 @@
+export { type Radius, radiusOfPolicy, radiusOfRun } from "./assessment/radius/index.ts";
+export type {
+  Approval,
+  ApprovalAnswer,
+  ApprovalCallback,
+  ApproveOptions,
+  DenyOptions,
+} from "./authorization/approvals/types.ts";
+export type { ToolCall } from "./authorization/tool-call.ts";
 export { CofferdamError, type ErrorCode } from "./errors.ts";
+export type { Cause, Origin, Step } from "./evidence/cause.ts";
 export type { EventType, RunEvent } from "./evidence/events.ts";
 export type { Refused } from "./evidence/tally.ts";
+export type { Alert } from "./evidence/tripwires/index.ts";
 export type { Capabilities, SandboxProcess } from "./isolation/index.ts";
+export type { Action, Verdict } from "./policy/actions.ts";
+export type { KubernetesInput } from "./policy/kubernetes.ts";
 export { loadPolicy } from "./policy/load.ts";
 export type * from "./policy/types.ts";
 export type { FileInfo, Files } from "./sandbox/files.ts";
+export { type Killed, type KillOptions, type KillTarget, kill } from "./sandbox/kill.ts";
 export { Sandbox } from "./sandbox/sandbox.ts";
 export type * from "./sandbox/types.ts";
 export type { Snapshot } from "./state/snapshots/store.ts";

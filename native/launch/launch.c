@@ -1,4 +1,6 @@
 #include "launch.h"
+#include "contain/contain.h"
+#include "record/record.h"
 #include "snapshot/snapshot.h"
 
 #include <errno.h>
@@ -33,6 +35,7 @@ static _Noreturn void keep(pid_t engine, int children, int packets) {
   uint64_t next_check = now_ms() + WATCHDOG_PERIOD_MS;
   struct pollfd watched[] = {{SUPERVISOR_FD, POLLIN, 0}, {children, POLLIN, 0}};
   for (;;) {
+    heed_kill_switch();
     uint64_t now = now_ms();
     if (now >= next_check) {
       if ((limit = watchdog_verdict(false))) break;
@@ -51,6 +54,7 @@ static _Noreturn void keep(pid_t engine, int children, int packets) {
   /* Closing a packet socket waits on the kernel for milliseconds, as gVisor's exit does, so the two wait together. */
   pthread_create(&(pthread_t){0}, NULL, close_socket, &packets);
   while (waitpid(-1, NULL, __WALL) > 0) continue;
+  if (!recorder_finish()) tell("{\"type\":\"unheard\"}");
   watchdog_check(true);
   if (limit || (limit = watchdog_verdict(true))) tell("{\"type\":\"limit\",\"limit\":\"%s\"}", limit);
   tell("{\"type\":\"stopped\",\"code\":%d}", exit_code(status));

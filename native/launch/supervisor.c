@@ -1,8 +1,10 @@
 /* Node can receive a socket only on a child's IPC channel, so we write that channel's JSON lines. */
 #include "launch.h"
+#include "contain/contain.h"
 #include "snapshot/snapshot.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -24,9 +26,7 @@ void tell(const char *json, ...) {
 
 bool supervisor_keeps_up(void) { return poll(&(struct pollfd){SUPERVISOR_FD, POLLOUT, 0}, 1, 0) > 0; }
 
-static bool paused;
-
-bool is_paused(void) { return paused; }
+bool is_paused(void) { return is_frozen(); }
 
 static void answer(int code) { tell("{\"type\":\"done\",\"code\":%d}", code); }
 
@@ -49,13 +49,15 @@ bool obey_supervisor(pid_t engine) {
       reset_connection(argument);
       answer(0);
     } else if (text[at] == '<' || text[at] == '>') {
-      paused = text[at] == '<';
-      paused ? halt_processes(LONGEST_HALT_MS) : continue_processes();
+      text[at] == '<' ? freeze() : thaw();
       answer(0);
     } else if (text[at] == '#') {
       int once = SA_SIGINFO | SA_RESTART | SA_RESETHAND;
       sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = pass_on_answer, .sa_flags = once}, NULL);
       kill(engine, SIGUSR1);
+    } else if (text[at] == '?') {
+      tell("{\"type\":\"usage\",\"cpu\":%" PRIu64 ",\"memory\":%" PRIu64 ",\"disk\":%" PRIu64 "}",
+           measure_processes().cpu_ms, measure_memory(true), watchdog_disk());
     } else if (text[at] == '+') {
       kill(engine, SIGUSR2);
       answer(0);
@@ -64,17 +66,21 @@ bool obey_supervisor(pid_t engine) {
   return size > 0;
 }
 
-void hand_over(int fd, const char *node_type, const char *name) {
-  char *line = format("{\"cmd\":\"NODE_HANDLE\",\"type\":\"%s\",\"dgramType\":\"udp4\",\"msg\":{\"type\":\"%s\"}}\n",
-                      node_type, name);
+int send_descriptor(int socket, int fd, const char *text, size_t size) {
   union {
     struct cmsghdr header;
     char space[CMSG_SPACE(sizeof fd)];
   } control = {.header = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
   memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-  struct iovec part = {line, strlen(line)};
+  struct iovec part = {(char *)text, size};
   struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-  MUST(sendmsg(SUPERVISOR_FD, &message, 0), "hand a socket to the supervisor");
+  return sendmsg(socket, &message, 0);
+}
+
+void hand_over(int fd, const char *node_type, const char *name) {
+  char *line = format("{\"cmd\":\"NODE_HANDLE\",\"type\":\"%s\",\"dgramType\":\"udp4\",\"msg\":{\"type\":\"%s\"}}\n",
+                      node_type, name);
+  MUST(send_descriptor(SUPERVISOR_FD, fd, line, strlen(line)), "hand a socket to the supervisor");
   free(line);
   close(fd);
 }

@@ -1,57 +1,35 @@
 /** The command line's grammar. Each command's module is loaded only when it runs. */
 import { Command } from "commander";
 import manifest from "../../package.json" with { type: "json" };
-import { reclaim } from "../sandbox/reclaim.ts";
-import { register as registerImage } from "./image.ts";
+import { addApprovals } from "./grammar/approvals.ts";
+import { addAudit } from "./grammar/audit.ts";
+import { addContainment } from "./grammar/containment.ts";
+import { addImage } from "./grammar/image.ts";
+import { addLog, TRACE_FLAG, TRIGGER_FLAG } from "./grammar/log.ts";
+import { addMcp } from "./grammar/mcp.ts";
+import { addPolicy } from "./grammar/policy.ts";
+import { withPolicyFlags } from "./grammar/policy-flags.ts";
+import { addRadius } from "./grammar/radius.ts";
+import { addServe } from "./grammar/serve.ts";
+import { append, handler, JSON_FLAG, RUN } from "./grammar/shared.ts";
+import { addSnapshot } from "./grammar/snapshot.ts";
+import { addUi } from "./grammar/ui.ts";
+import { addVerify } from "./grammar/verify.ts";
 import { complain } from "./output.ts";
-import { register as registerSnapshot } from "./snapshot.ts";
 
 const USAGE_ERROR = 125;
-const RUN = "an id, a unique prefix of one, or last";
-const JSON_FLAG = ["--json", "print JSON"] as const;
-
-const append = (value: string, earlier: string[] = []) => [...earlier, value];
-
-/** Commander passes the arguments, then the options, then the command itself. A number returned is the exit code. */
-function handler<Args extends unknown[]>(load: () => Promise<(...args: Args) => Promise<unknown>>, reclaims = true) {
-  return async (...args: unknown[]) => {
-    if (reclaims) for (const warning of await reclaim()) complain(warning);
-    const code = await (await load())(...(args.slice(0, -1) as Args));
-    if (typeof code === "number") process.exitCode = code;
-  };
-}
-
-export type Handler = typeof handler;
 
 function addRun(root: Command): void {
-  root
+  const run = root
     .command("run")
     .description("run a command inside all four layers")
     .usage("[options] -- COMMAND [ARG...]")
     .argument("<command...>")
-    .passThroughOptions()
-    .option("--policy <file>", "the policy (default: a trusted cofferdam.yaml in the workspace)")
-    .option("--profile <name>", "trusted, generated (default), multi-tenant or research")
-    .option("--isolation <tier>", "container, gvisor, microvm or wasm; not below the profile's floor")
-    .option("--image <ref>", "an OCI image as the root file system; pulled if it is absent")
-    .option("--root", "be root inside the image, never on the host")
-    .option("--preset <name>", "what an agent CLI needs: claude-code, codex or gemini")
-    .option("--allow <rule>", "allow HOST[:PORT], tcp://HOST:PORT or registry:NAME; repeatable", append)
-    .option("--publish <[host:]port>", "reach a port of the sandbox on the host's loopback; repeatable", append)
-    .option("--workspace <dir>", "the directory to work on (default: the current one)")
-    .option("--reveal <path>", "show a likely secret in the workspace; repeatable", append)
-    .option("--mount <path[:target]>", "show a host path, read-only; repeatable", append)
-    .option("--home <name>", "keep a home directory of this name for this project")
-    .option("--env <name[=value]>", "set a variable, by default to the host's value; repeatable", append)
-    .option("--agent <name>", "the name to list, kill and revoke the run by")
-    .option("--tenant <name>", "whom the run is for")
-    .option("--task <name>", "what the run is doing")
-    .option("--memory <size>", "such as 512MiB (default: half of the machine's)")
-    .option("--cpus <n>", "processors' worth of time (default: no limit)")
-    .option("--pids <n>", "processes and threads (default: 4096)")
-    .option("--disk <size>", "what it may write (default: 10GiB)")
-    .option("--timeout <duration>", "such as 30s, or none (default: 1h, but none on a terminal)")
+    .passThroughOptions();
+  withPolicyFlags(run)
     .option("--continue <run>", "take over an ended run's unapplied work")
+    .option(...TRIGGER_FLAG)
+    .option(...TRACE_FLAG)
     .option("--apply", "apply the changes if the command succeeds")
     .option("--json", "print the receipt as JSON, on stderr")
     // Creating a sandbox reclaims by itself.
@@ -86,18 +64,12 @@ function addLive(root: Command): void {
     .option(...JSON_FLAG)
     .action(handler(async () => (await import("./ps.ts")).ps));
   root
-    .command("kill")
-    .description("end live runs; their unapplied work is kept")
-    .argument("[run]", RUN)
-    .option("--agent <name>", "every run of this agent")
-    .option("--tenant <name>", "every run of this tenant")
-    .option("--all", "every run")
-    .option(...JSON_FLAG)
-    .action(handler(async () => (await import("./kill.ts")).kill));
-  root
     .command("exec")
     .description("run another command in a live run")
-    .usage("RUN -- COMMAND [ARG...]")
+    .usage("[options] RUN -- COMMAND [ARG...]")
+    .option("--parent <seq>", "the event that led to this")
+    .option(...TRIGGER_FLAG)
+    .option(...TRACE_FLAG)
     .argument("<run>", RUN)
     .argument("<command...>")
     .passThroughOptions()
@@ -109,19 +81,6 @@ function addLive(root: Command): void {
     .argument("<rule>", "as for run --allow")
     .option(...JSON_FLAG)
     .action(handler(async () => (await import("./allow.ts")).allow));
-  const log = root
-    .command("log")
-    .description("print a run's events")
-    .argument("<run>", RUN)
-    .option("--suggest", "print the smallest policy addition that would have allowed what was refused")
-    .option("--json", "print JSON Lines")
-    .action(handler(async () => (await import("./log.ts")).log));
-  log
-    .command("verify")
-    .description("check that a run's log is as it was written")
-    .argument("<run>", RUN)
-    .option(...JSON_FLAG)
-    .action(handler(async () => (await import("./log.ts")).verify));
 }
 
 function addSetUp(root: Command): void {
@@ -176,7 +135,8 @@ export function program(): Command {
     .enablePositionalOptions()
     .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "").trimEnd()) })
     .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : USAGE_ERROR));
-  for (const add of [addRun, addWork, addLive, addSetUp]) add(root);
-  for (const register of [registerImage, registerSnapshot]) register(root, handler);
+  const using = [addRun, addWork, addLive, addApprovals, addContainment, addLog, addUi, addSnapshot, addImage, addMcp];
+  const preparing = [addSetUp, addPolicy, addRadius, addAudit, addVerify, addServe];
+  for (const add of [...using, ...preparing]) add(root);
   return root;
 }

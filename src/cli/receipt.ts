@@ -1,6 +1,7 @@
 import { formatDuration } from "../policy/units.ts";
 import type { Receipt } from "../sandbox/types.ts";
 import { printable, shellWord } from "../text.ts";
+import { alertLines } from "./alert.ts";
 
 const MOST_SHOWN = 5;
 
@@ -14,9 +15,9 @@ export const tierName = ({ isolation, emulated }: Pick<Receipt, "isolation" | "e
 
 function refusals({ id, refused }: Receipt): string[] {
   const others = refused.filter(({ type, target }) => type !== "limit" || target === "pids");
-  const lines = others.slice(0, MOST_SHOWN).map(({ target, reason, rule, count }) => {
+  const lines = others.slice(0, MOST_SHOWN).map(({ target, reason, rule, program, count }) => {
     const times = count > 1 ? ` (${count} times)` : "";
-    return `${target}${times}: ${reason}${rule ? `. To allow it: --allow ${shellWord(rule)}` : ""}`;
+    return `${target}${program ? ` by ${program}` : ""}${times}: ${reason}${rule ? `. To allow it: --allow ${shellWord(rule)}` : ""}`;
   });
   return others.length > MOST_SHOWN ? [...lines, `and ${others.length - MOST_SHOWN} more: cofferdam log ${id}`] : lines;
 }
@@ -42,11 +43,16 @@ export function formatReceipt(receipt: Receipt, { applies }: { applies?: boolean
   const watched = (["memory", "cpus"] as const).filter((name) => limits[name] === "watchdog");
   const rows: Record<string, string[]> = {
     ended: detail?.split("\n").map((line) => line.trim()) ?? [],
+    tripwire: alertLines(receipt),
     reached: reached.length > 0 ? [some(reached)] : [],
     refused: refusals(receipt),
     failed: receipt.unreachable.slice(0, MOST_SHOWN).map(({ target, reason }) => `${target}: ${reason}`),
     hidden: hidden.length > 0 ? [some(hidden)] : [],
     limits: watched.length > 0 ? [`${watched.join(" and ")} held by a watchdog, as no cgroup is writable`] : [],
+    log: [
+      ...(receipt.unrecorded.length > 0 ? [`does not show: ${receipt.unrecorded.join(", ")}`] : []),
+      ...(receipt.witness ? ["programs, system calls and files are as the guest reports them"] : []),
+    ],
     note: warnings.flatMap((warning) => warning.split("\n").map((line) => line.trim())),
     changed: changed(receipt, applies),
   };

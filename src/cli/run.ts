@@ -1,4 +1,5 @@
 import { constants } from "node:os";
+import type { SandboxProcess } from "../isolation/index.ts";
 import { isWithin } from "../paths.ts";
 import { loadPolicy } from "../policy/load.ts";
 import type { PolicyFlags } from "../policy/types.ts";
@@ -6,14 +7,16 @@ import { findRun, runDirectory, workspaceOf } from "../sandbox/runs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
 import type { SandboxOptions } from "../sandbox/types.ts";
 import { Workspace } from "../state/workspace/index.ts";
+import { onTripwire } from "./alert.ts";
 import { asGiven } from "./arguments.ts";
 import { attach, onTerminal, terminalOptions } from "./attach.ts";
+import { type CauseFlags, causeFromFlags } from "./cause.ts";
 import { complain, toJson } from "./output.ts";
 import { formatReceipt } from "./receipt.ts";
 
 const ENDING = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 
-export interface Reporting {
+export interface Reporting extends CauseFlags {
   apply?: boolean;
   json?: boolean;
 }
@@ -25,7 +28,7 @@ interface RunFlags extends PolicyFlags, Reporting {
   filesOnly?: boolean;
 }
 
-async function earlierWorkspace({ from, continue: reference }: RunFlags): Promise<string | undefined> {
+export async function earlierWorkspace({ from, continue: reference }: RunFlags): Promise<string | undefined> {
   if (from !== undefined) return (await import("../state/snapshots/store.ts")).findSnapshot(from).snapshot.workspace;
   const directory = reference === undefined ? undefined : workspaceOf(findRun(reference).directory);
   return directory && Workspace.exists(directory) ? Workspace.open(directory).path : undefined;
@@ -42,6 +45,12 @@ function deferSignals(): () => NodeJS.Signals | undefined {
   return () => received;
 }
 
+/** The workload can draw on this terminal, so nothing is shown here that a person might act on. The terminal may be raw. */
+function notice(): void {
+  const end = process.stderr.isTTY ? "\r\n" : "\n";
+  process.stderr.write(`cofferdam: an action is held. In another terminal, run: cofferdam approvals --watch${end}`);
+}
+
 export async function run(words: string[], flags: RunFlags): Promise<number> {
   const workspace = flags.workspace ?? (await earlierWorkspace(flags));
   const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, workspace } });
@@ -54,18 +63,28 @@ export async function supervise(
   words: string[],
   flags: Reporting,
   create: (options: SandboxOptions) => Promise<Sandbox>,
+  /** Starts it in place of `spawn`, and never on a terminal. */
+  start?: (box: Sandbox, command: string[], cwd: string | undefined) => SandboxProcess,
 ): Promise<number> {
   const command = asGiven(words);
   const interruption = deferSignals();
-  const box = await create({ command, interactive: onTerminal(), onProgress: complain });
+  const box = await create({
+    command,
+    interactive: onTerminal(),
+    onProgress: complain,
+    onApproval: notice,
+    onTripwire,
+    ...causeFromFlags(flags),
+  });
   // A paused program cannot act on a signal, and only `resume` may let it run.
   for (const signal of ENDING) process.on(signal, () => box.paused && box.close());
   try {
     const signal = interruption();
     if (signal) return 128 + constants.signals[signal];
     for (const [inner, host] of Object.entries(box.ports)) complain(`port ${inner} is published at 127.0.0.1:${host}`);
-    const options = { ...terminalOptions(), cwd: isWithin(process.cwd(), box.workspace) ? process.cwd() : undefined };
-    const { code, shown } = await attach(box.spawn(command, options), options);
+    const cwd = isWithin(process.cwd(), box.workspace) ? process.cwd() : undefined;
+    const options = { ...(!start && terminalOptions()), cwd };
+    const { code, shown } = await attach(start?.(box, command, cwd) ?? box.spawn(command, options), options);
     const [receipt] = await Promise.all([box.close(), shown]);
     const exitCode = receipt.exitCode ?? code;
     const applies = flags.apply && exitCode === 0 && receipt.changes.length > 0;

@@ -1,5 +1,5 @@
 import { CofferdamError } from "../errors.ts";
-import type { Credential, CredentialsPolicy } from "../policy/credentials/index.ts";
+import { type Credential, type CredentialsPolicy, postgresOf } from "../policy/credentials/index.ts";
 import type { CredentialPort, Destination, GuestSetup, HttpRequest, Outbound } from "../policy/ports.ts";
 import { type Binding, boundTo, type Denial, type Grant, judge, readHeaders } from "./judge.ts";
 import { Secrets } from "./scrubber.ts";
@@ -49,15 +49,23 @@ export class Bindings {
   async #add(name: string, credential: Credential): Promise<void> {
     if (credential.ssh) {
       const { SshKeys } = await import("./ssh/index.ts");
-      const ssh = this.#ssh ?? new SshKeys();
+      const ssh = this.#ssh ?? new SshKeys(this.#context.pushes);
       this.#ssh = ssh;
       this.#served.push({ name, credential, serve: (tunnel) => ssh.serve(tunnel) });
       return ssh.add(name, credential);
     }
     const secrets = new Secrets();
-    const supply = await openSupply(credential, { ...this.#context, name, secrets });
-    const binding = { name, credential, supply, secrets };
+    const context = { ...this.#context, name, secrets };
+    const binding = { name, credential, supply: await openSupply(credential, context), secrets };
     this.#all.push(binding);
+    const postgres = postgresOf(credential);
+    if (postgres) {
+      const { forPostgres } = await import("./postgres/index.ts");
+      binding.supply = await forPostgres(binding.supply, credential, postgres, context, (destination) =>
+        boundTo(this.#all, destination).flatMap(({ supply }) => supply.database ?? []),
+      );
+    }
+    const { supply } = binding;
     if (supply.serve) this.#served.push({ name, credential, serve: supply.serve });
     else this.#bindings.push(binding);
     const added = { env: { [name]: supply.placeholder, ...supply.setup?.env }, files: supply.setup?.files ?? {} };
@@ -74,7 +82,10 @@ export class Bindings {
 
   terminator(destination: Destination): ReturnType<CredentialPort["terminator"]> {
     const [bound] = boundTo(this.#served, destination);
-    if (bound) return this.#tunnels.terminator(bound.name, destination, bound.serve);
+    if (bound) {
+      const watches = postgresOf(bound.credential) !== undefined;
+      return Object.assign(this.#tunnels.terminator(bound.name, destination, bound.serve), { watches });
+    }
     const [inspected] = boundTo(this.#bindings, destination);
     return inspected && this.#tunnels.terminator(inspected.name, destination, refuseUnread);
   }

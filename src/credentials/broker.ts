@@ -1,6 +1,7 @@
 import { CofferdamError, messageOf } from "../errors.ts";
 import type { Recorder } from "../evidence/events.ts";
 import { type CredentialsPolicy, credentialFiles } from "../policy/credentials/index.ts";
+import type { DatabasePort } from "../policy/credentials/postgres.ts";
 import type {
   Answer,
   CredentialPort,
@@ -8,6 +9,7 @@ import type {
   GuestSetup,
   HttpRequest,
   Outbound,
+  PushPort,
   Refusal,
   Scrubber,
 } from "../policy/ports.ts";
@@ -26,6 +28,9 @@ export interface BrokerOptions {
   record: Recorder;
   /** Called once, when the run's agent is revoked. Nothing is attached from then on. */
   onRevoked(): void;
+  /** Without it, a credential for a database is refused. */
+  databases?: DatabasePort;
+  pushes: PushPort;
 }
 
 /** Holds a run's real credentials outside the sandbox, and attaches them to the requests that they are bound to. */
@@ -37,6 +42,7 @@ export class Broker implements CredentialPort {
   readonly #options: BrokerOptions;
   readonly #findRevocation: () => Subject | undefined;
   readonly #protected = new Map<string, Secrets>();
+  readonly #guarded: [string, Secrets][] = [];
   #bindings: Bindings | undefined;
   #poll: NodeJS.Timeout | undefined;
   #end: string | undefined;
@@ -126,7 +132,26 @@ export class Broker implements CredentialPort {
    * argument, is checked with this before it enters the sandbox or the log.
    */
   findIn(text: string): string | undefined {
-    return this.#bindings?.secretsByName().find(([, secrets]) => secrets.occurIn(text))?.[0];
+    return this.#named().find(([, secrets]) => secrets.occurIn(text))?.[0];
+  }
+
+  /** The text with each real value blanked, in any of its spellings. */
+  mask(text: string): string {
+    const bytes = Buffer.from(text).toString("latin1");
+    const blanked = createScrubber(this.#named().map(([, secrets]) => secrets)).text(bytes);
+    return blanked === bytes ? text : Buffer.from(blanked, "latin1").toString();
+  }
+
+  /** Has `findIn`, `mask` and `hostPaths` cover a secret that is no credential of the workload's, such as a webhook's. */
+  guard(name: string, secret: string, file?: string): void {
+    const secrets = new Secrets();
+    secrets.add(secret);
+    this.#guarded.push([name, secrets]);
+    if (file) this.hostPaths.push(file);
+  }
+
+  #named(): [string, Secrets][] {
+    return [...(this.#bindings?.secretsByName() ?? []), ...this.#guarded];
   }
 
   terminator(destination: Destination): ReturnType<CredentialPort["terminator"]> {

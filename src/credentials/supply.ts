@@ -1,7 +1,9 @@
 import { CofferdamError, messageOf } from "../errors.ts";
 import type { Recorder } from "../evidence/events.ts";
-import type { GuestSetup, HttpRequest, Outbound, Refusal } from "../policy/ports.ts";
+import type { DatabasePort } from "../policy/credentials/postgres.ts";
+import type { GuestSetup, HttpRequest, Outbound, PushPort, Refusal } from "../policy/ports.ts";
 import { printable } from "../text.ts";
+import type { Service } from "./postgres/serve.ts";
 import type { Secrets } from "./scrubber.ts";
 import type { Tunnel } from "./tunnels.ts";
 
@@ -19,6 +21,9 @@ export interface RunContext {
   record: Recorder;
   /** Why nothing may be attached any more, once that is so. */
   ended(): string | undefined;
+  /** Without it, a credential for a database is refused. */
+  databases?: DatabasePort;
+  pushes: PushPort;
 }
 
 /** What the broker lends to the source of one credential. */
@@ -35,10 +40,14 @@ export interface Supply {
   /** What the sandbox gets beside the placeholder's own variable. */
   setup?: Partial<GuestSetup>;
   value(request: HttpRequest): Promise<string>;
+  /** The current secret for a database and, where that comes with it, its role. */
+  login?(): Promise<{ secret: string; user?: string }>;
   /** Takes the place of `value` where the scheme signs requests. */
   sign?(request: HttpRequest): Promise<Outbound | Refusal>;
   /** Takes the place of `value` where the credential is bound to `tcp://` hosts. */
   serve?(tunnel: Tunnel): Promise<void>;
+  /** Where `serve` logs in to PostgreSQL. */
+  database?: Service;
   /** Where a login is refreshed. */
   tokenEndpoint?: {
     serves(request: HttpRequest): boolean;

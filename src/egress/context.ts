@@ -1,7 +1,7 @@
 import type { Duplex } from "node:stream";
 import type { Recorder } from "../evidence/events.ts";
 import type { EgressPolicy } from "../policy/egress/index.ts";
-import type { CredentialPort, Destination } from "../policy/ports.ts";
+import type { AuthorizationPort, CredentialPort, Destination, WatchPort } from "../policy/ports.ts";
 import type { Access } from "./access.ts";
 import type { Budget } from "./budget.ts";
 import type { Caps } from "./caps.ts";
@@ -15,6 +15,8 @@ export interface Context {
   caps: Caps;
   record: Recorder;
   credentials: CredentialPort;
+  authorization: AuthorizationPort;
+  watch: WatchPort | undefined;
   access: Access;
   budget: Budget;
   authority: Authority;
@@ -37,15 +39,19 @@ export interface Connection {
 }
 
 /** A run's open sockets of one kind. None of them can raise an unhandled error, or outlive the run. */
-export class Sockets {
-  readonly #open = new Set<Duplex>();
+export class Sockets<Kind extends Duplex = Duplex> {
+  readonly #open = new Set<Kind>();
   #closed = false;
 
   get size(): number {
     return this.#open.size;
   }
 
-  add<Socket extends Duplex>(socket: Socket): Socket {
+  [Symbol.iterator](): Iterator<Kind> {
+    return this.#open.values();
+  }
+
+  add<Socket extends Kind>(socket: Socket): Socket {
     socket.on("error", ignore);
     if (this.#closed) socket.destroy();
     if (socket.destroyed) return socket;

@@ -4,7 +4,7 @@ import { CofferdamError, errnoOf } from "../errors.ts";
 import type { Recorder } from "../evidence/events.ts";
 import { pemCertificates } from "../host-trust.ts";
 import { type EgressPolicy, parseRule } from "../policy/egress/index.ts";
-import type { CredentialPort, GuestSetup } from "../policy/ports.ts";
+import type { AuthorizationPort, CredentialPort, GuestSetup, WatchPort } from "../policy/ports.ts";
 import { Access } from "./access.ts";
 import { Budget } from "./budget.ts";
 import { CAPS, type Caps } from "./caps.ts";
@@ -20,6 +20,8 @@ export interface GatewayOptions {
   runId: string;
   record: Recorder;
   credentials: CredentialPort;
+  authorization: AuthorizationPort;
+  watch?: WatchPort;
   caps?: Partial<Caps>;
 }
 
@@ -31,18 +33,26 @@ export class Gateway {
   readonly hostPaths: string[];
   /** The made-up addresses, which a restored sandbox remembers. */
   readonly names: NameTable;
+  /** Where the user's settings put each registry. */
+  readonly registries: Access["registries"];
   readonly #context: Context;
   readonly #resolver: Resolver;
   readonly #clients = new Sockets();
   #switchboard: Promise<Switchboard> | undefined;
+  #board: Switchboard | undefined;
   #closed = false;
 
-  private constructor({ policy, runId, record, credentials, caps }: GatewayOptions, access: Access) {
+  private constructor(
+    { policy, runId, record, credentials, authorization, watch, caps }: GatewayOptions,
+    access: Access,
+  ) {
     this.#context = {
       policy,
       runId,
       record,
       credentials,
+      authorization,
+      watch,
       access,
       caps: { ...CAPS, ...caps },
       budget: new Budget(policy.budget, record),
@@ -50,17 +60,18 @@ export class Gateway {
       upstreamCa: policy.upstreamCa.flatMap(readCertificateFile),
     };
     this.names = new NameTable(this.#context.caps.names);
-    this.#resolver = new Resolver(this.names, access, record);
+    this.#resolver = new Resolver(this.names, access, record, watch);
 
     const { authority, upstreamCa } = this.#context;
     const setups = [
-      guestTrust(authority.certificate, policy.allow.length > 0 ? upstreamCa : undefined),
+      guestTrust(authority.certificate, policy.allow.length + policy.ask.length > 0 ? upstreamCa : undefined),
       ...access.registries.map((registry) => registry.setup),
     ];
     this.setup = {
       env: Object.assign({}, ...setups.map(({ env }) => env)),
       files: Object.assign({}, ...setups.map(({ files }) => files)),
     };
+    this.registries = access.registries;
     this.hostPaths = access.registries.flatMap((registry) => registry.hostPaths);
     for (const { host, port, secrets } of access.registries.flatMap((registry) => registry.endpoints)) {
       for (const secret of secrets) credentials.protect({ host, port }, secret);
@@ -71,20 +82,30 @@ export class Gateway {
     return new Gateway(options, await Access.create(options.policy));
   }
 
-  /** Takes over a paused socket that the workload meant for this address. It never throws. */
-  accept(socket: Socket, intended: { address: string; port: number }): void {
+  /** Takes over a paused socket that the workload meant for this address. `cause` is its program's event. It never throws. */
+  accept(socket: Socket, intended: { address: string; port: number }, cause?: number): void {
     this.#clients.add(socket);
-    if (!socket.destroyed) this.#route(socket, intended).catch(() => socket.destroy());
+    if (!socket.destroyed) this.#route(socket, intended, cause).catch(() => socket.destroy());
   }
 
   /** Answers a DNS datagram. */
-  resolve(query: Buffer): Buffer | undefined {
-    return this.#closed ? undefined : this.#resolver.resolve(query);
+  resolve(query: Buffer, cause?: number): Buffer | undefined {
+    return this.#closed ? undefined : this.#resolver.resolve(query, cause);
   }
 
   /** Adds a rule, in the form that `--allow` takes. Open connections follow it from their next request. */
   async allow(rule: string): Promise<void> {
     this.#context.access.add(parseRule(rule));
+  }
+
+  /** Resets every upstream connection before it returns. */
+  reset(): void {
+    this.#board?.dialer.reset();
+  }
+
+  /** For a protocol whose TLS the broker ends. */
+  certificate(host: string): { cert: string; key: string } {
+    return this.#context.authority.issue(host);
   }
 
   /** Cuts every connection. */
@@ -93,12 +114,14 @@ export class Gateway {
     await Promise.all([this.#clients.close(), this.#switchboard?.then((board) => board.close(), ignore)]);
   }
 
-  async #route(socket: Socket, { address, port }: { address: string; port: number }): Promise<void> {
+  async #route(socket: Socket, { address, port }: { address: string; port: number }, cause?: number): Promise<void> {
     const { caps, record } = this.#context;
     const name = this.names.at(address);
     const target = `${name?.host ?? (address.includes(":") ? `[${address}]` : address)}:${port}`;
+    // Another program's look-up did not lead to this connection.
+    const parent = cause === undefined || cause === name?.cause ? name?.event : cause;
     const refuse = (reason: string) => {
-      record({ type: "egress", parent: name?.event, decision: "deny", target, reason });
+      record({ type: "egress", parent, decision: "deny", target, reason });
       socket.resetAndDestroy();
     };
     if (this.#clients.size > caps.connections) return refuse(`the run has ${caps.connections} connections open`);
@@ -111,8 +134,9 @@ export class Gateway {
 
     // TLS, HTTP and the host's trust store load with the first connection, which many runs never make.
     this.#switchboard ??= import("./switchboard.ts").then(({ Switchboard }) => new Switchboard(this.#context));
-    const connection = { destination: { host: name.host, port }, target, parent: name.event };
-    await (await this.#switchboard).serve(socket, { ...connection, secure: false, logged: false });
+    const connection = { destination: { host: name.host, port }, target, parent };
+    this.#board ??= await this.#switchboard;
+    await this.#board.serve(socket, { ...connection, secure: false, logged: false });
   }
 }
 

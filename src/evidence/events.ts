@@ -1,21 +1,26 @@
-export type EventType =
-  | "run.start"
-  | "exec"
-  | "exit"
-  | "dns"
-  | "egress"
-  | "syscall"
-  | "file"
-  | "credential"
-  | "limit"
-  | "policy"
-  | "pause"
-  | "resume"
-  | "snapshot"
-  | "tool"
-  | "approval"
-  | "tripwire"
-  | "run.end";
+export const EVENT_TYPES = [
+  "run.start",
+  "task",
+  "exec",
+  "exit",
+  "dns",
+  "egress",
+  "syscall",
+  "file",
+  "credential",
+  "limit",
+  "policy",
+  "pause",
+  "resume",
+  "snapshot",
+  "tool",
+  "approval",
+  "tripwire",
+  "kill",
+  "run.end",
+] as const;
+
+export type EventType = (typeof EVENT_TYPES)[number];
 
 /** What a layer reports. Further fields are free-form JSON, and never hold a secret, a query string or a body. */
 export interface EventInput {
@@ -38,6 +43,8 @@ export interface RunEvent extends EventInput {
   run: string;
   /** `run.start` has no cause and names itself. */
   parent: number;
+  /** Covers this event and all before it. */
+  hash?: string;
 }
 
 /**

@@ -1,21 +1,27 @@
 import type { Socket as DatagramSocket } from "node:dgram";
 import type { Server } from "node:net";
+import type { EgressRule } from "../policy/egress/index.ts";
 import type { CgroupPort } from "../policy/ports.ts";
 import type { Isolation, Policy } from "../policy/types.ts";
 import type { Channel } from "./channel.ts";
+import type { Recording } from "./records.ts";
 
 /** What a tier does, for the policy, the receipt and the conformance suite to read. */
 export interface Capabilities {
   /** The workload's system calls go to the host's kernel. */
   sharesKernel: boolean;
-  /** The classes of refusal that reach the log. */
+  /** The classes of event that reach the log. */
   logs: readonly string[];
+  /** Set where what is logged of processes, calls and files rests on the word of a kernel that the workload runs on. */
+  witness?: "guest";
   /** What it runs: any Linux program, or only `js`, `python` and WASI modules. */
   programs: "linux" | "wasm";
   /** It can take an image as its root file system. */
   images: boolean;
   /** What a snapshot holds: files alone, or memory and running processes too. */
-  snapshots: "files" | "memory";
+  snapshots: "none" | "files" | "memory";
+  /** Set where it does not run on this machine. */
+  placement?: "kubernetes";
 }
 
 /** What the workload sees of the host. */
@@ -36,6 +42,8 @@ export interface View {
   seeds: Record<string, string>;
   /** Host paths that must not show through a system directory or a toolchain. */
   hidden: string[];
+  /** Files inside, by absolute path or `~/`, whose opening is logged as `{ type: "file", action: "read", target }`. */
+  watched?: string[];
 }
 
 export type Limit = "memory" | "disk" | "pids" | "timeout";
@@ -67,12 +75,16 @@ export interface MachineSpec extends View {
   limits: Policy["limits"];
   cgroups: CgroupPort;
   on: MachineEvents;
+  recording?: Recording;
 }
 
 /** What holds each limit: a kernel, or a watchdog that allows a short overshoot. */
 export type Enforcers = Partial<
   Record<"memory" | "pids" | "cpus" | "disk", "cgroup" | "rlimit" | "gvisor" | "watchdog">
 >;
+
+/** Measured from outside, with the engine's own share. `cpu` is in milliseconds so far, and the others in bytes. */
+export type Usage = Record<"cpu" | "memory" | "disk", number>;
 
 /** A running sandbox, whose guest is ready. */
 export interface Machine {
@@ -91,9 +103,17 @@ export interface Machine {
    * `whileStopped` copies the files, at the same instant.
    */
   checkpoint?(directory: string, whileStopped?: () => Promise<void>): Promise<void>;
+  /** The variables of an image that only the machine has seen. */
+  env?: Record<string, string>;
+  /** Where not every port leads to the gateway: makes those of a rule that is being added do so. */
+  admit?(rule: EgressRule): Promise<void>;
   /** Stops every process, from outside. `launch` provides both. */
   pause(): Promise<void>;
   resume(): Promise<void>;
+  /** Undefined once it has ended. */
+  usage?(): Promise<Usage | undefined>;
+  /** Settles once the recording has heard of all that the workload has done so far. */
+  flush(): Promise<void>;
   stop(): void;
 }
 

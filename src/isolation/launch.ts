@@ -2,11 +2,12 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import type { Socket as DatagramSocket } from "node:dgram";
 import { createServer } from "node:net";
-import type { Readable, Writable } from "node:stream";
+import type { Duplex, Readable, Writable } from "node:stream";
 import { HELPER_PATH } from "../paths.ts";
 import type { CgroupPort, Cgroups } from "../policy/ports.ts";
-import type { Enforcers, Limit, Machine, MachineEvents, MachineSpec } from "./backend.ts";
+import type { Enforcers, Limit, Machine, MachineSpec, Usage } from "./backend.ts";
 import { Channel } from "./channel.ts";
+import { pathPairs, Records } from "./records.ts";
 import { encodeWords, type Word } from "./words.ts";
 
 const START_DEADLINE_MS = 60_000;
@@ -27,9 +28,10 @@ export interface Engine {
 }
 
 type Report =
-  | { type: "hello" | "listener" | "resolver" | "stopped" }
+  | { type: "hello" | "listener" | "resolver" | "stopped" | "unheard" }
   | { type: "packet"; protocol: number; address: string; port: number }
   | { type: "done"; code: number }
+  | ({ type: "usage" } & Usage)
   | { type: "flood"; count: number }
   | { type: "limit"; limit: Limit };
 
@@ -51,15 +53,19 @@ class Helper {
   readonly greeted: Promise<boolean>;
   readonly stopped: Promise<string>;
   readonly gone: Promise<void>;
+  readonly records: Records;
   readonly #awaited: ((code?: number) => void)[] = [];
+  readonly #measuring: ((usage?: Usage) => void)[] = [];
   #errors = "";
 
-  constructor(on: MachineEvents, wrapper?: CgroupPort["wrapper"]) {
-    const [program = HELPER_PATH, ...args] = [...(wrapper?.argv ?? []), HELPER_PATH, "launch"];
+  constructor({ on, scratch, recording }: MachineSpec, wrapper?: CgroupPort["wrapper"]) {
+    // The last word is only a label, by which the kill switch finds a run's launcher.
+    const [program = HELPER_PATH, ...args] = [...(wrapper?.argv ?? []), HELPER_PATH, "launch", scratch];
     // In a session of its own, so that the terminal's signals reach the workload only through us.
     const options = { env: wrapper?.env ?? {}, cwd: "/", detached: true };
-    const child = spawn(program, args, { ...options, stdio: ["pipe", "pipe", "pipe", "ipc", "pipe"] });
+    const child = spawn(program, args, { ...options, stdio: ["pipe", "pipe", "pipe", "ipc", "pipe", "pipe"] });
     this.child = child;
+    this.records = new Records(child.stdio.at(5) as Duplex, recording, on.violation);
     const [stdout, stderr] = [child.stdout as Readable, child.stderr as Readable];
     const note = (text: string) => {
       this.#errors = (this.#errors + text).slice(0, MOST_ERROR_TEXT);
@@ -73,17 +79,20 @@ class Helper {
         this.gone.then(() => resolve(false));
       });
     this.greeted = said("hello");
-    this.stopped = Promise.all([said("stopped"), closed(stdout), closed(stderr)]).then(() => this.#errors.trim());
+    const endings = [said("stopped"), closed(stdout), closed(stderr), this.records.ended];
+    this.stopped = Promise.all(endings).then(() => this.#errors.trim());
     child.on("message", (report: Report, handle) => {
       if (report.type === "listener") on.listener(createServer(ACCEPTED).listen(handle));
       if (report.type === "resolver") on.resolver(handle as DatagramSocket);
       if (report.type === "packet") on.packet(report);
       if (report.type === "done") this.#awaited.shift()?.(report.code);
+      if (report.type === "usage") this.#measuring.shift()?.(report);
+      if (report.type === "unheard") this.records.cutShort();
       if (report.type === "flood") on.flood(report.count);
       if (report.type === "limit") on.limit(report.limit);
     });
     this.gone.then(() => {
-      for (const settle of this.#awaited.splice(0)) settle();
+      for (const settle of [...this.#awaited.splice(0), ...this.#measuring.splice(0)]) settle();
     });
   }
 
@@ -91,6 +100,12 @@ class Helper {
     if (!this.child.connected) return undefined;
     this.child.send(argument + ORDERS[name], () => {});
     return new Promise((resolve) => this.#awaited.push(resolve));
+  };
+
+  readonly usage: Machine["usage"] = async () => {
+    if (!this.child.connected) return undefined;
+    this.child.send("?", () => {});
+    return new Promise((resolve) => this.#measuring.push(resolve));
   };
 
   stop(): void {
@@ -102,10 +117,10 @@ class Helper {
 }
 
 /** Without a service manager that answers, there is no scope to be had, and the watchdog stands in. */
-async function startHelper({ on, cgroups }: MachineSpec): Promise<{ helper: Helper; scoped?: number }> {
-  const wrapped = cgroups.wrapper && new Helper(on, cgroups.wrapper);
+async function startHelper(spec: MachineSpec): Promise<{ helper: Helper; scoped?: number }> {
+  const wrapped = spec.cgroups.wrapper && new Helper(spec, spec.cgroups.wrapper);
   if (wrapped && (await wrapped.greeted)) return { helper: wrapped, scoped: wrapped.child.pid };
-  return { helper: new Helper(on) };
+  return { helper: new Helper(spec) };
 }
 
 function limitSteps(limits: MachineSpec["limits"], { join, counters, enforced }: Cgroups): Step[] {
@@ -122,12 +137,13 @@ function limitSteps(limits: MachineSpec["limits"], { join, counters, enforced }:
 
 export async function launch(spec: MachineSpec, engine: Engine): Promise<Launched> {
   const { helper, scoped } = await startHelper(spec);
-  const { child, stopped, gone, order } = helper;
+  const { child, stopped, gone, order, records, usage } = helper;
   const plan = (child.stdio[4] as Writable).on("error", () => {});
   let deadline: NodeJS.Timeout | undefined;
   try {
     const cgroups = spec.cgroups.create(engine.tasks, scoped);
-    const steps = [...limitSteps(spec.limits, cgroups), ...engine.steps(cgroups), ["end"]];
+    const recorded = [["paths", ...pathPairs(spec.recording)], ...(spec.recording?.calls ? [["record"]] : [])];
+    const steps = [...limitSteps(spec.limits, cgroups), ...recorded, ...engine.steps(cgroups), ["end"]];
     plan.end(Buffer.concat(steps.map(encodeWords)));
     const channel = await new Promise<Channel>((resolve, reject) => {
       const channel: Channel = new Channel(child.stdout as Readable, child.stdin as Writable, {
@@ -144,7 +160,18 @@ export async function launch(spec: MachineSpec, engine: Engine): Promise<Launche
     if (spec.limits.cpus) enforcers.cpus = by("cpus");
     const pause = async () => void (await order("pause"));
     const resume = async () => void (await order("resume"));
-    return { channel, enforcers, stopped, gone, order, pause, resume, stop: () => helper.stop() };
+    return {
+      channel,
+      enforcers,
+      stopped,
+      gone,
+      order,
+      pause,
+      resume,
+      usage,
+      flush: records.flush,
+      stop: () => helper.stop(),
+    };
   } catch (error) {
     child.kill("SIGKILL");
     await gone;

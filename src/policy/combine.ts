@@ -1,12 +1,18 @@
 /** Lays the sources of a policy over one another, and holds the result to its profile. */
 import { totalmem } from "node:os";
 import { CofferdamError } from "../errors.ts";
+import { approvalsSchema, webhookDenials } from "./approvals.ts";
+import { withPresetHosts } from "./authorization/index.ts";
 import { absoluteCredentials, credentialsSchema } from "./credentials/index.ts";
+import { domainsSchema, joinedDomains } from "./domains.ts";
 import { type EgressRule, egressSchema, formatRule } from "./egress/index.ts";
 import { expandPath, type Layer, revealedBelow } from "./layer.ts";
+import { logSchema } from "./log.ts";
+import { checkMcpTunnel, mcpSchema } from "./mcp.ts";
 import { PRESETS } from "./presets.ts";
 import { type KeyPath, type Locator, type Problem, parseWith, policyError } from "./problems.ts";
 import { PROFILE_NAMES, PROFILES } from "./profiles.ts";
+import { tripwiresSchema, withModelHosts } from "./tripwires.ts";
 import type { Policy } from "./types.ts";
 
 const MIB = 1024 ** 2;
@@ -65,7 +71,11 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
   const presetCredentials = absoluteCredentials(credentialsSchema.parse(preset?.credentials), (path) =>
     expandPath(path, "/"),
   );
+  const credentials = { ...presetCredentials, ...first.settings.credentials };
   const variables = all.flatMap((settings) => Object.entries(settings.env ?? {}));
+
+  const approvals = first.settings.approvals ?? approvalsSchema.parse(undefined);
+  const deny = [...egress.deny, ...webhookDenials(approvals, egress.pin)];
 
   const policy: Policy = {
     profile,
@@ -97,8 +107,14 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
       (layer) => layer.settings.publish ?? [],
       ({ host, sandbox }) => (host ? `port ${host}` : `any:${sandbox}`),
     ),
-    egress: { ...egress, upstreamCa: first.settings.egress?.upstreamCa ?? [] },
-    credentials: { ...presetCredentials, ...first.settings.credentials },
+    egress: { ...egress, deny, upstreamCa: first.settings.egress?.upstreamCa ?? [] },
+    credentials,
+    authorization: withPresetHosts(first.settings.authorization, preset?.allow),
+    domains: first.settings.domains ?? domainsSchema.parse(undefined),
+    approvals,
+    mcp: first.settings.mcp ?? mcpSchema.parse(undefined),
+    tripwires: withModelHosts(first.settings.tripwires ?? tripwiresSchema.parse(undefined), presetName, credentials),
+    log: first.settings.log ?? logSchema.parse(undefined),
     limits: {
       memory: last((settings) => settings.limits?.memory) ?? halfOfMemory(),
       cpus: last((settings) => settings.limits?.cpus),
@@ -107,12 +123,13 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
       timeout: last((settings) => settings.limits?.timeout),
     },
   };
-  const problems = [...outsideProfile(policy), ...exposedSecrets(policy)];
+  const problems = [...outsideProfile(policy), ...exposedSecrets(policy), ...joinedDomains(policy)];
   if (policy.root && !policy.image) {
     const message = "only an image can have a root, since the host's own system is read-only inside";
     problems.push({ path: ["root"], message, fix: "Name one with image: or --image." });
   }
   if (problems.length > 0) throw policyError(locate, ...problems);
+  for (const rule of [egress.allow, egress.ask].flat()) checkMcpTunnel(policy.mcp, rule);
   return policy;
 }
 
@@ -133,6 +150,7 @@ function* outsideProfile({ profile, isolation, image, egress, credentials, publi
   if (!sealed) return;
   const grants: [string, KeyPath, unknown[]][] = [
     ["egress", ["egress", "allow", 0], egress.allow],
+    ["egress", ["egress", "ask", 0], egress.ask],
     ["credentials", ["credentials"], Object.keys(credentials)],
     ["published ports", ["publish", 0], publish],
   ];
@@ -161,7 +179,8 @@ function* exposedSecrets({ env, credentials }: Policy): Generator<Problem> {
 }
 
 /** Refuses a rule for a live run that the run's profile would have refused at its start. */
-export function checkLiveRule({ profile }: Policy, rule: EgressRule): void {
+export function checkLiveRule({ profile, mcp }: Policy, rule: EgressRule): void {
+  checkMcpTunnel(mcp, rule);
   if (!PROFILES[profile].sealed) return;
   throw new CofferdamError(
     "policy",

@@ -1,5 +1,6 @@
 /** The types through which layers meet. No layer imports another: `sandbox` hands each one what it needs. */
-import type { Duplex, Transform } from "node:stream";
+import type { Duplex, Readable, Transform } from "node:stream";
+import type { Action, Authorize, Ruling } from "./actions.ts";
 
 /** A canonical host name (lower case, ASCII, no trailing dot) and a port. */
 export interface Destination {
@@ -71,9 +72,12 @@ export interface CredentialPort {
   protect(destination: Destination, secret: string): void;
   /**
    * For an allowed `tcp://` destination whose protocol the broker speaks (SSH): a function that serves the workload's
-   * connection in place of the relay. `dial` connects under the gateway's address checks and budgets.
+   * connection in place of the relay. `dial` connects under the gateway's address checks and budgets. One that
+   * `watches` shows the workload's bytes to the `WatchPort` itself, as they are inside TLS.
    */
-  terminator(destination: Destination): ((client: Duplex, dial: () => Promise<Duplex>) => Promise<void>) | undefined;
+  terminator(
+    destination: Destination,
+  ): (((client: Duplex, dial: () => Promise<Duplex>) => Promise<void>) & { watches?: boolean }) | undefined;
 }
 
 /** Where the kernel enforces a sandbox's limits. What is not in `enforced` falls to the watchdog. */
@@ -94,4 +98,68 @@ export interface CgroupPort {
    * `memory` replaces the policy's limit, for a VM that holds that inside.
    */
   create(tasks: number, scoped?: number, memory?: number): Cgroups;
+}
+
+/** A request that the egress rules let through. Nothing of it has been sent. */
+export interface GatedRequest {
+  request: HttpRequest;
+  parent: number | undefined;
+  /** Fires when the client has gone. */
+  signal: AbortSignal;
+  /**
+   * The body from its start, until `enough` holds or it ends. It rejects past `limit`, with what gives the client a 413.
+   * The body still goes upstream whole and unchanged.
+   */
+  read(limit: number, enough?: (bytes: Buffer) => boolean): Promise<Buffer>;
+  /**
+   * Starts a 200 response ahead of the upstream's, for a client that would give up, and gives the function that adds to
+   * it. Of the reply or the upstream's response, only the body then follows.
+   */
+  begin(headers: Record<string, string>): (text: string) => void;
+}
+
+/** What a protocol's gate made of a request. The gate has logged its decision. */
+export interface Admission {
+  /** The cause of what follows. */
+  parent?: number;
+  /** A refusal in the protocol's own terms. Nothing goes upstream. */
+  reply?: { status: number; headers: Record<string, string>; body: string };
+  /** Gives a step for the response's body, which is then never compressed, and may change its length. */
+  response?(head: { status: number; headers: HttpRequest["headers"] }): Transform | undefined;
+}
+
+/** Where a `git push` goes. `path` is the repository's, as the client wrote it. */
+export interface PushOrigin extends Destination {
+  path: string;
+  parent?: number;
+  signal?: AbortSignal;
+}
+
+/** Reads a push's commands from a stream, and decides on them. Gives the bytes that it read. */
+export type PushPort = (input: Readable, origin: PushOrigin) => Promise<Buffer | Refusal>;
+
+/** The gateway's view of authorization. */
+export interface AuthorizationPort {
+  authorize: Authorize;
+  /** Undefined for a request that speaks no protocol with a gate of its own. */
+  gateFor(request: HttpRequest): ((gated: GatedRequest) => Promise<Admission>) | undefined;
+  /** Calls back, once, if what was allowed would no longer be. Gives the function that stops that. */
+  whileAllowed(action: Action, prior: Ruling, withdrawn: (reason: string) => void): () => void;
+}
+
+/** Sees what the workload tries to send, allowed or not, before it leaves. A refusal stops it. */
+export interface WatchPort {
+  /** A name that is looked up. */
+  name(name: string): Refusal | undefined;
+  /** A request's head, before any rule. */
+  request(request: HttpRequest, parent: number | undefined): Refusal | undefined;
+  /**
+   * For a request's body, a WebSocket's unmasked messages or, with no request, the bytes under a `tcp://` rule. Gives the
+   * function that sees each piece in turn, or undefined where there is nothing to look for.
+   */
+  stream(
+    destination: Destination,
+    request: HttpRequest | undefined,
+    parent: number | undefined,
+  ): ((piece: Buffer) => Refusal | undefined) | undefined;
 }

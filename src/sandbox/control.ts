@@ -6,6 +6,7 @@ import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { constants } from "node:os";
+import type { ApprovalsRequest } from "../authorization/approvals/requests.ts";
 import { CofferdamError, type ErrorCode, messageOf } from "../errors.ts";
 import {
   EMPTY,
@@ -24,12 +25,14 @@ import type { SnapshotOptions, SpawnOptions } from "./types.ts";
 export type ControlRequest =
   | { action: "exec"; argv: string[]; options: SpawnOptions }
   | { action: "allow"; rule: string }
+  | { action: "approvals"; request: ApprovalsRequest }
   | { action: "snapshot"; options: SnapshotOptions }
   | { action: "kill" | "pause" | "resume" | "policyForFork" };
 
 export interface ControlReply {
   error?: { code: ErrorCode; message: string };
   snapshot?: Snapshot;
+  approvals?: unknown;
   /** In V8's serialization, as base64: a policy is more than JSON can hold. */
   policy?: string;
 }
@@ -37,6 +40,8 @@ export interface ControlReply {
 export interface Controlled {
   open(argv: string[], options: SpawnOptions, receive: FrameSink): FrameSink;
   allow(rule: string): Promise<void>;
+  /** `gone` fires when the client has. */
+  approvals(request: ApprovalsRequest, gone: AbortSignal): unknown;
   pause(): Promise<void>;
   resume(): Promise<void>;
   snapshot(options: SnapshotOptions): Promise<Snapshot>;
@@ -50,8 +55,9 @@ export function controlAddress(directory: string): { path: string; release(): vo
   return { path: `/proc/self/fd/${descriptor}/control`, release: () => closeSync(descriptor) };
 }
 
-async function carryOut(request: ControlRequest, run: Controlled): Promise<ControlReply> {
+async function carryOut(request: ControlRequest, run: Controlled, gone: AbortSignal): Promise<ControlReply> {
   const { action } = request;
+  if (action === "approvals") return { approvals: await run.approvals(request.request, gone) };
   if (action === "snapshot") return { snapshot: await run.snapshot(request.options) };
   if (action === "policyForFork") {
     return { policy: process.getBuiltinModule("node:v8").serialize(run.policyForFork()).toString("base64") };
@@ -77,7 +83,9 @@ function serve(socket: Socket, run: Controlled): void {
     send?.(Frame.signal, numbers(constants.signals[signal]));
     for (const stream of [Frame.output, Frame.errors]) send?.(Frame.credit, numbers(stream, WINDOW));
   };
+  const gone = new AbortController();
   socket.once("close", () => {
+    gone.abort();
     send?.(Frame.input, EMPTY);
     abandon("SIGHUP");
   });
@@ -86,7 +94,7 @@ function serve(socket: Socket, run: Controlled): void {
     try {
       const request: ControlRequest = JSON.parse(payload.toString());
       if (request.action === "exec") send = run.open(request.argv, request.options, relay);
-      reply(request.action === "exec" ? {} : await carryOut(request, run));
+      reply(request.action === "exec" ? {} : await carryOut(request, run, gone.signal));
     } catch (error) {
       reply({ error: { code: error instanceof CofferdamError ? error.code : "run", message: messageOf(error) } });
     }

@@ -4,11 +4,18 @@ import { Broker } from "../credentials/index.ts";
 import { Gateway } from "../egress/index.ts";
 import { CofferdamError } from "../errors.ts";
 import type { EventInput, Recorder } from "../evidence/events.ts";
+import type { EventLog } from "../evidence/log.ts";
 import { type Backend, type Machine, type MachineEvents, requireFitStorage } from "../isolation/index.ts";
+import { requireApart } from "../policy/domains.ts";
 import { hostFilesOf } from "../policy/host-files.ts";
 import type { Policy } from "../policy/types.ts";
 import { removeCgroups, type SandboxCgroups } from "../state/limits/cgroups.ts";
 import { removeTree, Workspace, type WorkspaceSummary } from "../state/workspace/index.ts";
+import { type Authorization, createAuthorization } from "./authorization.ts";
+import { Boundary } from "./boundary.ts";
+import type { Containment, Levers } from "./containment.ts";
+import { databasePort } from "./databases.ts";
+import type { RemoteBackend } from "./kubernetes.ts";
 import { Network } from "./network.ts";
 import { attemptAll } from "./reclaim.ts";
 import type { Restoration } from "./restore.ts";
@@ -18,13 +25,18 @@ import { composeView } from "./view.ts";
 export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation"> {
   id: string;
   policy: Policy;
-  backend: Backend;
+  backend: Backend | RemoteBackend;
   cgroups: SandboxCgroups;
   command?: string[];
+  inside?: string;
   /** The workspace state of the run that this one continues. */
   from?: string;
+  /** That run itself. */
+  continues?: string;
   restoration?: Restoration;
+  containment: Containment;
   record: Recorder;
+  log: EventLog;
   /** Records what has happened already, and so never throws. */
   note(event: EventInput): void;
   revoked(): void;
@@ -34,6 +46,8 @@ export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation">
 
 /** The layers, once all are in place. */
 export interface Assembly {
+  authorization: Authorization;
+  boundary: Boundary;
   gateway: Gateway;
   workspace: Workspace;
   machine: Machine;
@@ -59,7 +73,9 @@ function secretGuard(broker: Broker): Assembly["refuseSecrets"] {
 export class Layers {
   readonly #options: LayerOptions;
   readonly #directory: string;
+  #authorization: Authorization | undefined;
   #broker: Broker | undefined;
+  #boundary: Boundary | undefined;
   #network: Network | undefined;
   #workspace: Workspace | undefined;
   #machine: Machine | undefined;
@@ -69,32 +85,68 @@ export class Layers {
     this.#directory = runDirectory(options.id);
   }
 
-  async assemble(): Promise<Assembly> {
+  /** `guarded` are further secrets that must stay outside. */
+  async assemble(guarded: Parameters<Broker["guard"]>[] = []): Promise<Assembly> {
     const { id, policy, backend, cgroups, command = [], from, record, note, revoked, limit, violation } = this.#options;
-    const { progress = () => {}, restoration } = this.#options;
+    const { progress = () => {}, restoration, containment } = this.#options;
     const { tenant, agent, task } = policy;
     await requireFitStorage(this.#directory);
+    const { continues } = this.#options;
+    const marks = continues === undefined ? restoration?.marks : (await import("./marks.ts")).marksOf(continues);
+    const mask = (text: string) => this.#broker?.mask(text) ?? text;
+    const authorization = await createAuthorization(id, policy, record, mask, marks);
+    this.#authorization = authorization;
     const broker = await Broker.create({
       policy: policy.credentials,
       identity: { run: id, tenant, agent, task },
       runDirectory: this.#directory,
       record,
       onRevoked: revoked,
+      pushes: authorization.pushes,
+      databases: databasePort({
+        ...{ authorize: authorization.authorize, record, watch: containment.watch, pin: policy.egress.pin },
+        certificate: (host): { cert: string; key: string } => gateway.certificate(host),
+      }),
     });
     this.#broker = broker;
+    for (const secret of guarded) broker.guard(...secret);
+    containment.requireAlive();
+    const { webhook, hook } = policy.approvals;
+    if (webhook)
+      await (await import("./approval-webhook.ts")).connectWebhook(webhook, { ...authorization, broker, record });
     const refuseSecrets = secretGuard(broker);
     refuseSecrets([...command, ...Object.values(policy.env)]);
 
-    const gateway = await Gateway.create({ policy: policy.egress, runId: id, record, credentials: broker });
-    this.#network = new Network(gateway, note);
+    const causes = hook ? new (await import("./hook/causes.ts")).HookCauses(this.#options.log) : undefined;
+    const gateway = await Gateway.create({
+      policy: policy.egress,
+      runId: id,
+      record,
+      credentials: broker,
+      authorization,
+      watch: containment.watch,
+      ...(causes &&
+        (await import("../authorization/hook/inside.ts")).withHook(policy.egress, authorization, { record, causes })),
+    });
+    const boundary = new Boundary({
+      ...backend,
+      record: causes?.attributing(record) ?? record,
+      limit,
+      findSecret: (text) => broker.findIn(text),
+    });
+    this.#boundary = boundary;
+    this.#network = new Network(gateway, note, boundary);
+    requireApart(policy, { registries: gateway.registries });
 
     gateway.names.inherit(restoration?.names ?? []);
 
     const scratch = scratchOf(this.#directory);
     mkdirSync(scratch, 0o700);
-    const secrets = [...broker.hostPaths, ...gateway.hostPaths];
+    const remote = "hostPaths" in backend;
+    const secrets = [...broker.hostPaths, ...gateway.hostPaths, ...(remote ? backend.hostPaths : [])];
     const workspace = await Workspace.create({
       ...policy.workspace,
+      inside: this.#options.inside,
       hide: secrets,
       protect: [policy.source ?? [], hostFilesOf(policy)].flat(),
       directory: workspaceOf(this.#directory),
@@ -105,26 +157,50 @@ export class Layers {
     this.#workspace = workspace;
 
     const sources = { id, policy, workspace, scratch, secrets, gateway: gateway.setup, credentials: broker.setup };
-    const { view, env, hidden, image } = await composeView({ ...sources, progress, command: command[0] });
+    const { view, env, hidden, image } = await composeView({ ...sources, remote, progress, command: command[0] });
+    containment.layDecoys({ view, env, scratch, earlier: restoration?.decoys ?? [] });
     const restore = await restoration?.admit(workspace.roots, image?.id);
-    const on = { ...this.#network, limit, violation };
+    containment.requireAlive();
+    const on = { ...this.#network, limit: boundary.limit, violation };
     const spec = { ...view, scratch, policy, command, restore, progress, limits: policy.limits, cgroups, on };
     try {
-      this.#machine = await backend.start(spec);
+      const recording = boundary.recording(view, workspace.inside, hidden);
+      this.#machine = boundary.attend(await backend.start({ ...spec, recording }, { id, gateway, workspace }));
     } catch (error) {
       throw restoration?.explain(error) ?? error;
     }
     await workspace.watch();
-    return { gateway, workspace, machine: this.#machine, env, hidden, image: image?.id, refuseSecrets };
+    return {
+      authorization,
+      boundary,
+      gateway,
+      workspace,
+      machine: this.#machine,
+      env: { ...this.#machine.env, ...env },
+      hidden,
+      image: image?.id,
+      refuseSecrets,
+    };
   }
+
+  readonly levers: Levers = {
+    cut: () => {
+      this.#network?.cut();
+      this.#authorization?.approvals.close();
+    },
+    freeze: () => this.#machine?.pause(),
+    revoke: () => this.#broker?.close(),
+  };
 
   /** Egress and credentials are cut at once. `stopped` is called when nothing runs inside any more. */
   async dismantle(stopped: () => void): Promise<WorkspaceSummary & { problems: string[] }> {
     const machine = this.#machine;
     let summary: WorkspaceSummary | undefined;
     machine?.stop();
+    this.#authorization?.approvals.close();
     const finishing = (async () => {
       await machine?.stopped;
+      this.#boundary?.close();
       stopped();
       summary = await this.#workspace?.finish();
     })();

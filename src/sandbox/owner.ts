@@ -19,6 +19,8 @@ function startTime(pid: number | string): string | undefined {
   }
 }
 
+export const nameOf = (pid: number) => [boot(), namespace(), pid, startTime(pid)].join("-");
+
 export function ownName(): string {
   return [boot(), namespace(), process.pid, startTime("self")].join("-");
 }
@@ -28,4 +30,18 @@ export function isAlive(name: string): boolean | undefined {
   const [itsBoot, itsNamespace, pid = "", started] = name.split("-");
   if (itsBoot !== boot()) return false;
   return itsNamespace === namespace() ? startTime(pid) === started : undefined;
+}
+
+/** As by Ctrl-Z. */
+export function isStopped(name: string): boolean {
+  try {
+    return processStatus(pidOf(name) ?? -1)[0] === "T";
+  } catch {
+    return false;
+  }
+}
+
+/** Its id, if it is alive and can be seen from here. */
+export function pidOf(name: string): number | undefined {
+  return isAlive(name) ? Number(name.split("-")[2]) : undefined;
 }

@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
 import { CofferdamError } from "../errors.ts";
+import { causeOf } from "../evidence/cause.ts";
 import type { EventLog } from "../evidence/log.ts";
 import { Frame, type FrameSink } from "../isolation/frames.ts";
 import { createProcess, GUEST_HELPER, type SandboxProcess } from "../isolation/index.ts";
@@ -25,6 +26,7 @@ export class Programs {
   readonly #requireLive: () => void;
   readonly #running = new Set<number>();
   #first: number | undefined;
+  #call: number | undefined;
 
   constructor(assembly: Assembly, log: EventLog, requireLive: () => void) {
     this.#assembly = assembly;
@@ -32,41 +34,61 @@ export class Programs {
     this.#requireLive = requireLive;
   }
 
-  open(argv: readonly string[], options: SpawnOptions, receive: FrameSink): FrameSink {
+  open(argv: readonly string[], options: SpawnOptions, receive: FrameSink, label?: string): FrameSink {
     this.#requireLive();
     if (!Array.isArray(argv) || argv.some((word) => typeof word !== "string")) {
       throw new CofferdamError("run", "a command is an array of strings", {
         fix: 'For a shell line: ["sh", "-c", LINE]',
       });
     }
-    const { machine, workspace, refuseSecrets } = this.#assembly;
+    const { machine, workspace, boundary, refuseSecrets } = this.#assembly;
     const { terminal } = options;
-    const cwd = resolve(workspace.path, options.cwd ?? ".");
+    const cause = causeOf(options, this.#log, refuseSecrets);
+    const cwd = resolve(workspace.inside, options.cwd ?? ".");
     const env = { ...(terminal && { TERM: "xterm-256color" }), ...this.#assembly.env, PWD: cwd, ...options.env };
-    const start = machine.channel.prepare({ argv, cwd, env, terminal });
+    const onId = (id: number) => boundary.requested(id, seq, options.acting);
+    const start = machine.channel.prepare({ argv, cwd, env, terminal, label, onId });
     refuseSecrets([cwd, ...argv, ...Object.values(options.env ?? {})]);
-    const seq = this.#log.record({ type: "exec", parent: 1, argv: abridge(argv), cwd, terminal: terminal && true });
+    const seq: number = this.#log.record({
+      type: "exec",
+      ...cause,
+      argv: abridge(argv),
+      cwd,
+      terminal: terminal && true,
+    });
     this.#first ??= seq;
     this.#running.add(seq);
     this.#attribute();
     return start((type, payload) => {
-      if (type === Frame.exit) this.#exited(seq, payload.readUInt32LE(0));
-      receive(type, payload);
+      if (type !== Frame.exit) return receive(type, payload);
+      // Whoever hears that it has ended finds all that it did in the log.
+      Promise.resolve(boundary.flush()).then(() => {
+        this.#exited(seq, payload.readUInt32LE(0));
+        receive(type, payload);
+      });
     });
   }
 
   /** Runs our own helper inside, as the workload. */
   helper(args: string[]): SandboxProcess {
     this.#requireLive();
-    const { machine, workspace } = this.#assembly;
-    return createProcess(machine.channel.prepare({ argv: [GUEST_HELPER, ...args], cwd: workspace.path, env: {} }));
+    const { machine, workspace, boundary } = this.#assembly;
+    const request = { argv: [GUEST_HELPER, ...args], cwd: workspace.inside, env: {}, onId: boundary.requested };
+    return createProcess(machine.channel.prepare(request));
   }
 
-  /** A connection does not say which program made it, so it is put down to one only while no other runs. */
+  /** What names no process, such as a limit, is put down to a program only while no other runs. */
   #attribute(): void {
     const [only, other] = this.#running;
-    this.#log.parent = only !== undefined && other === undefined ? only : 1;
+    this.#log.parent = only !== undefined && other === undefined ? (this.#call ?? only) : 1;
   }
+
+  /** Names the event that a program which runs alone is acting on, such as a call to an MCP server. */
+  readonly blame = (seq: number | undefined): void => {
+    this.#call = seq;
+    this.#assembly.boundary.blame(this.#running.size === 1 ? seq : undefined);
+    this.#attribute();
+  };
 
   #exited(seq: number, exitCode: number): void {
     this.#running.delete(seq);

@@ -3,6 +3,8 @@ import { renameSync, rmSync, statSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { reclaimCredentials } from "../credentials/index.ts";
 import { errnoOf, messageOf } from "../errors.ts";
+import { dueNow } from "../evidence/expiry.ts";
+import { removePlaced } from "../isolation/kubernetes/placement.ts";
 import { removeCgroups } from "../state/limits/cgroups.ts";
 import { sweepSnapshots } from "../state/snapshots/shelf.ts";
 import { recoverApplies, removeTree, Workspace } from "../state/workspace/index.ts";
@@ -45,7 +47,8 @@ async function isAbandoned(claim: Claim): Promise<boolean> {
   return age > RETRY_AFTER_MS && !(await (await import("./remote.ts")).answers(runDirectory(claim.id)));
 }
 
-async function reclaimRun(found: Claim): Promise<string[]> {
+/** `revoking` is what went wrong when the caller did that. With `work`, the workspace is its supervisor's to finish. */
+export async function reclaimRun(found: Claim, leave: { revoking?: string[]; work?: boolean } = {}): Promise<string[]> {
   const claim: Claim = { id: found.id, phase: "ending", owner: ownName() };
   try {
     renameSync(claimPath(found), claimPath(claim));
@@ -56,22 +59,36 @@ async function reclaimRun(found: Claim): Promise<string[]> {
   const directory = runDirectory(claim.id);
   const workspace = workspaceOf(directory);
   const problems = await attemptAll([
-    () => reclaimCredentials(directory),
+    () => leave.revoking ?? reclaimCredentials(directory),
     async () => (await import("../evidence/verify.ts")).sealCrashed(claim.id),
     async () => {
+      // A pod has ended with its supervisor, and its object goes with the lease if it cannot go now.
+      await removePlaced(scratchOf(directory)).catch(() => {});
       await removeCgroups(readClaim(claim)?.cgroups ?? []);
       rmSync(join(directory, "control"), { force: true });
       await removeTree(scratchOf(directory));
-      await (Workspace.exists(workspace) ? Workspace.open(workspace).finish() : removeTree(workspace));
+      if (!leave.work) await (Workspace.exists(workspace) ? Workspace.open(workspace).finish() : removeTree(workspace));
     },
   ]);
+  problems.push(...(leave.revoking ?? []));
   settleClaim(claim, problems.length === 0);
   return problems.map((problem) => `cleaning up after run ${claim.id} will be tried again: ${problem}`);
 }
 
+async function expireLogs(): Promise<void> {
+  const due = dueNow();
+  if (due.length > 0) await (await import("./retention.ts")).sweepLogs(due);
+}
+
 /** Gives what could not be done, as warnings. */
 export async function reclaim(): Promise<string[]> {
-  const warnings = await attemptAll([recoverApplies, sweepSnapshots]);
+  const warnings = await attemptAll([recoverApplies, sweepSnapshots, expireLogs]);
   for (const claim of claims()) if (await isAbandoned(claim)) warnings.push(...(await reclaimRun(claim)));
   return warnings;
+}
+
+/** Tries again at once what a run's own supervisor could not clean up. */
+export async function reclaimNow(id: string): Promise<string[]> {
+  const left = claims().find((claim) => claim.id === id && (claim.owner === NOBODY || isAlive(claim.owner) === false));
+  return left ? reclaimRun(left) : [];
 }

@@ -36,18 +36,22 @@ function notLive({ id }: Run, cause?: unknown): CofferdamError {
 }
 
 /** Sends the request, and waits for the reply. Frames after that go to `receive`. */
-async function ask(run: Run, request: ControlRequest, receive?: FrameSink): Promise<ControlReply & { socket: Socket }> {
+export async function ask(
+  run: Run,
+  request: ControlRequest,
+  receive?: FrameSink,
+  signal?: AbortSignal,
+): Promise<ControlReply & { socket: Socket }> {
   if (!run.live) throw notLive(run);
   const socket = await dial(run.directory).catch((cause) => Promise.reject(notLive(run, cause)));
+  signal?.addEventListener("abort", () => socket.destroy());
   socket.write(encodeFrame(Frame.spawn, 0, Buffer.from(JSON.stringify(request))));
   const { error, ...reply } = await new Promise<ControlReply>((resolve, reject) => {
     const onFrame = (type: number, _id: number, payload: Buffer) =>
       type === Frame.ready ? resolve(JSON.parse(payload.toString())) : receive?.(type, payload);
     socket.on("data", frameReader(LARGEST_REQUEST, onFrame));
     socket.once("close", () => {
-      // A supervisor may exit as soon as its run is over.
-      if (request.action === "kill") resolve({});
-      else reject(notLive(run));
+      reject(notLive(run));
       receive?.(Frame.exit, numbers(KILLED));
     });
   });
@@ -70,11 +74,6 @@ export async function policyForFork(run: Run): Promise<Policy> {
 
 export async function allowRemote(run: Run, rule: string): Promise<void> {
   await ask(run, { action: "allow", rule });
-}
-
-/** Settles once the run has ended and has been cleaned up. */
-export async function killRemote(run: Run): Promise<void> {
-  await ask(run, { action: "kill" });
 }
 
 export async function spawnRemote(run: Run, argv: string[], options: SpawnOptions): Promise<SandboxProcess> {

@@ -1,11 +1,18 @@
+import type { Approvals } from "../authorization/approvals/index.ts";
+import type { Approval, ApproveOptions, DenyOptions } from "../authorization/approvals/types.ts";
+import type { ToolCall } from "../authorization/tool-call.ts";
 import { CofferdamError } from "../errors.ts";
-import type { RunEvent } from "../evidence/events.ts";
+import type { Step } from "../evidence/cause.ts";
+import type { Recorder, RunEvent } from "../evidence/events.ts";
 import { readEvents } from "../evidence/read.ts";
 import { type Capabilities, createProcess, type SandboxProcess } from "../isolation/index.ts";
+import type { Verdict } from "../policy/actions.ts";
 import { resolvePolicy } from "../policy/load.ts";
 import type { Isolation, Policy, PolicyInput } from "../policy/types.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
 import type { ApplyOptions, ApplyResult, Change, Workspace } from "../state/workspace/index.ts";
+import type { Authorization } from "./authorization.ts";
+import { Direct } from "./direct.ts";
 import { collect } from "./exec.ts";
 import { Files } from "./files.ts";
 import type { Assembly } from "./layers.ts";
@@ -17,6 +24,8 @@ import type { ExecOptions, ExecResult, Receipt, SandboxOptions, SnapshotOptions,
 
 /** Starts from a policy that a live run has had checked. The package does not export it, so nothing else can. */
 export const START = Symbol("start");
+/** What a gate outside the gateway needs of a run. The package does not export it either. */
+export const GATE = Symbol("gate");
 export const FOR_ONE_FORK: SnapshotOptions = { expires: "1h", transient: true };
 
 /**
@@ -38,22 +47,41 @@ export class Sandbox implements AsyncDisposable {
   /** For each published port of the sandbox, the port on the host's 127.0.0.1. */
   readonly ports: Readonly<Record<number, number>>;
   readonly files: Files;
+  /** @internal */
+  readonly direct: Direct;
   /** Settles once the sandbox has ended, for whatever reason, and has been cleaned up. It never rejects. */
   readonly ended: Promise<Receipt>;
+  /** @internal */
+  readonly [GATE]: Pick<Authorization, "authorize" | "observe"> &
+    Pick<Programs, "blame"> & { record: Recorder; flush(): unknown; isOver(): boolean; setTimeout(ms: number): void };
   readonly #supervisor: Supervisor;
   readonly #programs: Programs;
   readonly #work: Workspace;
+  readonly #approvals: Approvals;
 
-  private constructor(supervisor: Supervisor, { programs, workspace, machine }: Assembly & { programs: Programs }) {
+  private constructor(
+    supervisor: Supervisor,
+    { authorization, boundary, programs, workspace, machine }: Assembly & { programs: Programs },
+  ) {
     this.#supervisor = supervisor;
     this.#programs = programs;
     this.#work = workspace;
+    this.#approvals = authorization.approvals;
+    this[GATE] = {
+      ...authorization,
+      record: supervisor.log.record,
+      blame: programs.blame,
+      flush: () => boundary.flush(),
+      isOver: () => supervisor.isOver,
+      setTimeout: (ms) => supervisor.setTimeout(ms),
+    };
     this.id = supervisor.id;
     this.isolation = supervisor.backend.tier;
     this.emulated = machine.emulated ?? false;
     this.capabilities = supervisor.backend.capabilities;
-    this.workspace = workspace.path;
+    this.workspace = workspace.inside;
     this.ports = Object.fromEntries(supervisor.ports.map(({ host, sandbox }) => [sandbox, host]));
+    this.direct = new Direct(supervisor, programs, machine);
     this.files = new Files((args) => programs.helper(args), supervisor.log.record);
     this.ended = supervisor.ended;
   }
@@ -69,11 +97,15 @@ export class Sandbox implements AsyncDisposable {
 
   /** @internal */
   static async [START](resolved: Policy, options: SandboxOptions): Promise<Sandbox> {
+    const { kubernetes = process.env.COFFERDAM_KUBERNETES } = options;
+    const remote = kubernetes
+      ? (await import("./kubernetes.ts")).kubernetesBackend(kubernetes, resolved, options)
+      : undefined;
     const warnings = await reclaim();
     const from = typeof options.from === "object" ? options.from.id : options.from;
     const restoration =
       from === undefined ? undefined : new (await import("./restore.ts")).Restoration(from, resolved, options);
-    const supervisor = new Supervisor(resolved, options, warnings, restoration);
+    const supervisor = new Supervisor(resolved, options, warnings, restoration, remote);
     return new Sandbox(supervisor, await supervisor.start());
   }
 
@@ -90,8 +122,9 @@ export class Sandbox implements AsyncDisposable {
 
   /** Runs a program to its end. No shell reads the command. A non-zero exit is a result, not an error. */
   async exec(command: readonly string[], options: ExecOptions = {}): Promise<ExecResult> {
-    const { cwd, env } = options;
-    const { exitCode, stdout, stderr } = await collect(() => this.spawn(command, { cwd, env }), options);
+    const { cwd, env, parent, trigger, traceparent } = options;
+    const start = () => this.spawn(command, { cwd, env, parent, trigger, traceparent });
+    const { exitCode, stdout, stderr } = await collect(start, options);
     return { exitCode, stdout: stdout.toString(), stderr: stderr.toString() };
   }
 
@@ -111,6 +144,41 @@ export class Sandbox implements AsyncDisposable {
   /** Adds an egress rule, written as for `--allow`, for the rest of the run. It is logged. */
   allow(rule: string): Promise<void> {
     return this.#supervisor.allow(rule);
+  }
+
+  /**
+   * Decides on a tool of your own under the policy, logs that, and waits for a person where the policy asks.
+   *
+   * @example
+   * const { allowed, reason, seq } = await box.authorize({ tool: "shell", input: { line } });
+   * return allowed ? box.exec(["sh", "-c", line], { parent: seq }) : reason;
+   */
+  authorize(call: ToolCall): Promise<Verdict> {
+    return this.#supervisor.authorize(call);
+  }
+
+  /**
+   * Logs a link of the chain that needs no decision, and gives its `seq` for use as a `parent`.
+   *
+   * @example
+   * const parent = box.step({ tool: "run_tests", trigger: { source: "issue 12", text } });
+   */
+  step(step: Step): number {
+    return this.#supervisor.step(step);
+  }
+
+  /** The actions that are held for a person, oldest first. */
+  approvals(): Approval[] {
+    return this.#approvals.list();
+  }
+
+  /** Lets a held action happen: once, unless `uses` or `for` widens that. It rejects if it is no longer held. */
+  async approve(id: string, options: ApproveOptions = {}): Promise<void> {
+    this.#approvals.answer(id, { ...options, approved: true }, "library");
+  }
+
+  async deny(id: string, options: DenyOptions = {}): Promise<void> {
+    this.#approvals.answer(id, { ...options, approved: false }, "library");
   }
 
   get paused(): boolean {
@@ -147,11 +215,11 @@ export class Sandbox implements AsyncDisposable {
     if (count !== undefined && !(Number.isInteger(count) && count > 0)) {
       throw new CofferdamError("snapshot", `cannot start ${count} forks`, { fix: "Give a whole number, from 1 up." });
     }
-    const { policy, command } = this.#supervisor.forFork();
+    const { policy, ...inherited } = this.#supervisor.forFork();
     const from = await this.snapshot({ filesOnly, ...FOR_ONE_FORK });
     const forks: Sandbox[] = [];
     try {
-      while (forks.length < (count ?? 1)) forks.push(await Sandbox[START](policy, { from, command }));
+      while (forks.length < (count ?? 1)) forks.push(await Sandbox[START](policy, { from, ...inherited }));
       return count === undefined ? (forks[0] as Sandbox) : forks;
     } catch (error) {
       await Promise.all(forks.map((fork) => fork.discard()));

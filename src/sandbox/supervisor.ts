@@ -1,18 +1,28 @@
 /** One run's life: its claim and log, its limits, why it ends, and its receipt. */
+import { serveApprovals } from "../authorization/approvals/requests.ts";
+import { type ToolCall, toolQuestion } from "../authorization/tool-call.ts";
 import { CofferdamError, messageOf } from "../errors.ts";
+import { causeOf, checkTraceparent, type Step, stepEvent } from "../evidence/cause.ts";
 import type { EventInput } from "../evidence/events.ts";
+import { expireAfter } from "../evidence/expiry.ts";
 import { LOG_VERSION } from "../evidence/head.ts";
 import { EventLog } from "../evidence/log.ts";
 import { Tally } from "../evidence/tally.ts";
 import { type Backend, backendFor, type Limit } from "../isolation/index.ts";
+import type { Verdict } from "../policy/actions.ts";
 import { checkLiveRule } from "../policy/combine.ts";
-import { formatRule, parseRule } from "../policy/egress/index.ts";
+import { requireApart } from "../policy/domains.ts";
+import { type EgressRule, formatRule, parseRule } from "../policy/egress/index.ts";
+import { grantedBy } from "../policy/granted.ts";
 import type { Policy } from "../policy/types.ts";
 import { formatDuration, formatSize } from "../policy/units.ts";
 import { SandboxCgroups } from "../state/limits/cgroups.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
+import { Containment } from "./containment.ts";
 import { listenForControl } from "./control.ts";
 import { TIMED_OUT } from "./exec.ts";
+import type { LiveExport } from "./export.ts";
+import type { RemoteBackend } from "./kubernetes.ts";
 import { type Assembly, Layers } from "./layers.ts";
 import { abridge, Programs } from "./programs.ts";
 import { type PublishedPort, publish } from "./publish.ts";
@@ -21,6 +31,7 @@ import type { Restoration } from "./restore.ts";
 import {
   type Claim,
   createRun,
+  findRun,
   type LiveRecord,
   markLast,
   newRunId,
@@ -37,35 +48,53 @@ const exitCodeFor = (ending: Ending) => (ending === "timeout" ? TIMED_OUT : endi
 
 export class Supervisor {
   readonly id = newRunId();
-  readonly backend: Backend;
+  readonly backend: Backend | RemoteBackend;
   readonly log: EventLog;
   readonly ports: PublishedPort[] = [];
   /** Settles once the run has ended and has been cleaned up. It never rejects. */
   readonly ended: Promise<Receipt>;
   readonly #policy: Policy;
   readonly #command: string[] | undefined;
+  readonly #onTripwire: SandboxOptions["onTripwire"];
+  readonly #onApproval: SandboxOptions["onApproval"];
+  readonly #trigger: SandboxOptions["trigger"];
+  readonly #aside: boolean | undefined;
   readonly #limits: Policy["limits"] & { timeout: number };
   readonly #began = performance.now();
   readonly #tally = new Tally();
   readonly #claim: Claim;
   readonly #record: LiveRecord;
   readonly #layers: Layers;
+  readonly #added: EgressRule[] = [];
+  readonly #containment: Containment;
   #running: (Assembly & { programs: Programs }) | undefined;
   #outcome: { ending: Ending; detail?: string } | undefined;
   #starting: Promise<unknown> = Promise.resolve();
   #turn: Promise<unknown> = Promise.resolve();
+  #export: LiveExport | undefined;
   #timer: NodeJS.Timeout | undefined;
   #stopListening = () => {};
   #windUp = () => {};
 
   /** `warnings` go into the receipt. */
-  constructor(policy: Policy, options: SandboxOptions, warnings: string[], restoration?: Restoration) {
+  constructor(
+    policy: Policy,
+    options: SandboxOptions,
+    warnings: string[],
+    restoration?: Restoration,
+    remote?: RemoteBackend,
+  ) {
     const { id } = this;
     const { isolation, profile, tenant, agent, task } = policy;
     this.#policy = policy;
     this.#command = options.command;
+    this.#trigger = options.trigger;
+    this.#aside = options.aside;
+    const traceparent = checkTraceparent(options.traceparent);
+    this.#onApproval = options.onApproval;
+    this.#onTripwire = options.onTripwire;
     this.#limits = { ...policy.limits, timeout: policy.limits.timeout ?? (options.interactive ? Infinity : HOUR) };
-    this.backend = backendFor(policy);
+    this.backend = remote ?? backendFor(policy);
     const from = options.continue === undefined ? undefined : unappliedWork(options.continue);
     const cgroups = new SandboxCgroups(id, policy.limits);
     const who = { isolation, tenant, agent, task, workspace: policy.workspace.path };
@@ -76,6 +105,12 @@ export class Supervisor {
       event: (event) => this.#tally.add(event),
       failure: (error) => this.end("failed", error.message),
     });
+    this.#containment = new Containment({
+      ...{ id, policy, log: this.log, onAlert: options.onTripwire },
+      levers: () => this.#layers.levers,
+      pause: () => this.#starting.then(() => this.setPaused(true)),
+      end: ({ ending, detail }) => this.end(ending, detail),
+    });
     this.#layers = new Layers({
       ...{
         id,
@@ -83,23 +118,33 @@ export class Supervisor {
         backend: this.backend,
         cgroups,
         command: options.command,
+        inside: options.inside,
         from,
+        continues: options.continue === undefined ? undefined : findRun(options.continue).id,
         restoration,
       },
-      record: this.log.record,
+      containment: this.#containment,
+      record: this.#containment.record,
+      log: this.log,
       note: this.log.note,
       progress: options.onProgress,
       beforeCleanUp: (scratch) => this.#turn.then(() => options.beforeCleanUp?.(scratch)),
       revoked: () => this.end("revoked", `the agent ${agent} was revoked`),
-      limit: (limit) => this.#onLimit(limit),
+      limit: (limit, origin?: object) => this.#onLimit(limit, origin),
       violation: (reason) => this.end("failed", `the guest broke its protocol: ${reason}`),
     });
     this.ended = new Promise<void>((resolve) => {
       this.#windUp = resolve;
     }).then(() => this.#cleanUp(warnings));
-    const granted = { allow: policy.egress.allow.map(formatRule), credentials: Object.keys(policy.credentials) };
+    const granted = {
+      allow: policy.egress.allow.map(formatRule),
+      ask: policy.egress.ask.map(formatRule),
+      credentials: Object.keys(policy.credentials),
+      grants: grantedBy({ ...policy, limits: this.#limits }),
+      uid: process.geteuid?.(),
+    };
     const origin = { profile, policy: policy.source, continues: options.continue, from: restoration?.id };
-    this.log.record({ type: "run.start", version: LOG_VERSION, ...who, ...origin, ...granted });
+    this.log.record({ type: "run.start", version: LOG_VERSION, ...who, ...origin, ...granted, traceparent });
   }
 
   /** Rejects, having cleaned up, unless every layer is in place. */
@@ -120,16 +165,22 @@ export class Supervisor {
     this.#stopListening = await listenForControl(runDirectory(this.id), {
       open: (...request) => this.#live().programs.open(...request),
       allow: (rule) => this.allow(rule),
+      approvals: (request) => serveApprovals(this.#live().authorization.approvals, request),
       pause: () => this.setPaused(true),
       resume: () => this.setPaused(false),
       snapshot: (options) => this.snapshot(options),
       policyForFork: () => this.forFork().policy,
-      kill: () => this.end("killed", "it was killed"),
+      // A start can take minutes to unwind.
+      kill: () => this.#containment.kill().then(() => this.#running && this.ended),
     });
+    const { retain, otlp, webhook } = this.#policy.log;
+    expireAfter(this.id, retain);
+    if (otlp || webhook) this.#export = new (await import("./export.ts")).LiveExport(this.id);
+    await this.#export?.start(this.#policy.log);
     for (const port of this.#policy.publish) {
       this.ports.push(await publish(port, () => this.#live().programs.helper(["connect", `${port.sandbox}`])));
     }
-    const assembly = await this.#layers.assemble();
+    const assembly = await this.#layers.assemble(this.#export?.secrets);
     const { machine, hidden, image } = assembly;
     machine.stopped.then((errors) => {
       this.end("failed", `the sandbox stopped by itself: ${errors.slice(0, 500) || "its first process was killed"}`);
@@ -142,7 +193,11 @@ export class Supervisor {
     if (machine.checks) this.log.record({ type: "policy", action: "verify", checks: machine.checks });
     if (emulated) this.#describe({ emulated });
     if (limits.timeout !== Infinity) this.#timer = setTimeout(() => this.#onLimit("timeout"), limits.timeout);
-    markLast(this.id);
+    if (this.#onApproval) assembly.authorization.approvals.listen("callback", this.#onApproval);
+    // Only now can it be checked for the run's credentials.
+    const trigger = this.#trigger;
+    if (trigger) this.log.root = this.log.record(stepEvent({ trigger }, this.log, assembly.refuseSecrets));
+    if (!this.#aside) markLast(this.id);
     this.#running = { ...assembly, programs: new Programs(assembly, this.log, () => this.#requireAwake()) };
   }
 
@@ -152,10 +207,16 @@ export class Supervisor {
   }
 
   #live(): Assembly & { programs: Programs } {
+    this.#containment.requireAlive();
     if (this.#outcome)
       throw new CofferdamError("run", `run ${this.id} has ended: ${this.#outcome.detail ?? "it was closed"}`);
     if (this.#running) return this.#running;
     throw new CofferdamError("run", `run ${this.id} is still starting`, { fix: "Try again in a moment." });
+  }
+
+  /** True from the moment that it is told to end, long before `ended` settles. */
+  get isOver(): boolean {
+    return (this.#containment.outcome() ?? this.#outcome) !== undefined;
   }
 
   get paused(): boolean {
@@ -177,6 +238,7 @@ export class Supervisor {
 
   setPaused(paused: boolean): Promise<void> {
     return this.#inTurn(async ({ machine }) => {
+      if (!paused) this.#containment.thaw();
       if (paused === this.paused) return;
       this.log.record({ type: paused ? "pause" : "resume", parent: 1 });
       this.#describe({ paused: paused || undefined });
@@ -186,8 +248,18 @@ export class Supervisor {
 
   snapshot(options: SnapshotOptions): Promise<Snapshot> {
     return this.#inTurn(async (assembly) => {
+      if (this.backend.capabilities.snapshots === "none") {
+        const fix = "To take its work further, end it and use --continue.";
+        throw new CofferdamError("snapshot", "a sandbox on Kubernetes cannot be saved or forked", { fix });
+      }
       const { takeSnapshot } = await import("./snapshot.ts");
-      const subject = { ...assembly, id: this.id, policy: this.#policy, paused: this.paused };
+      const subject = {
+        ...assembly,
+        id: this.id,
+        policy: this.#policy,
+        paused: this.paused,
+        decoys: this.#containment.decoys,
+      };
       const snapshot = await takeSnapshot({ ...subject, requireLive: () => this.#live() }, options);
       const { id: target, memory, expires } = snapshot;
       this.log.note({ type: "snapshot", parent: 1, target, memory, expires });
@@ -196,58 +268,96 @@ export class Supervisor {
   }
 
   /** What a fork starts with: the same image, though its tag may have moved, and host ports of its own. */
-  forFork(): { policy: Policy; command?: string[] } {
+  forFork(): { policy: Policy; command?: string[] } & Pick<SandboxOptions, "onApproval" | "onTripwire"> {
     const publish = this.#policy.publish.map((port) => ({ ...port, host: 0 }));
-    return { policy: { ...this.#policy, image: this.#live().image, publish }, command: this.#command };
+    return {
+      policy: { ...this.#policy, image: this.#live().image, publish },
+      command: this.#command,
+      onApproval: this.#onApproval,
+      onTripwire: this.#onTripwire,
+    };
   }
 
-  #onLimit(limit: Limit): void {
+  /** In place of the policy's, and counted from now. */
+  setTimeout(timeout: number): void {
+    this.#live();
+    this.log.record({ type: "policy", action: "timeout", parent: 1, limits: { timeout } });
+    this.#limits.timeout = timeout;
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#onLimit("timeout"), timeout);
+  }
+
+  #onLimit(limit: Limit, origin?: object): void {
     if (this.#outcome?.ending === limit) return;
     const format = { memory: formatSize, disk: formatSize, pids: String, timeout: formatDuration }[limit];
     const reason = `it reached its limit of ${format(this.#limits[limit])} (--${limit})`;
-    this.log.note({ type: "limit", decision: "deny", target: limit, reason });
+    this.log.note({ type: "limit", decision: "deny", target: limit, reason, ...origin });
     if (limit === "pids") return;
     // A limit that was passed in the run's last moments is reported only as it stops.
     if (this.#outcome?.ending === "closed" || this.#outcome?.ending === "failed") this.#outcome = undefined;
     this.end(limit, reason);
   }
 
-  async allow(text: string): Promise<void> {
-    const { gateway } = this.#live();
-    const rule = parseRule(text);
-    checkLiveRule(this.#policy, rule);
-    await gateway.allow(text);
-    this.log.record({ type: "policy", action: "allow", target: formatRule(rule), parent: 1 });
+  /** In turn, since two rules that each pass could join two domains together. */
+  allow(text: string): Promise<void> {
+    return this.#inTurn(async ({ gateway, machine }) => {
+      const rule = parseRule(text);
+      checkLiveRule(this.#policy, rule);
+      requireApart(this.#policy, { rules: [...this.#added, rule], registries: gateway.registries });
+      await machine.admit?.(rule);
+      await gateway.allow(text);
+      this.#added.push(rule);
+      this.log.record({ type: "policy", action: "allow", target: formatRule(rule), parent: 1 });
+    });
+  }
+
+  async authorize(call: ToolCall): Promise<Verdict> {
+    this.#requireAwake();
+    const { authorization, refuseSecrets } = this.#live();
+    const question = toolQuestion(call);
+    const { parent, ...event } = causeOf(call, this.log, refuseSecrets);
+    return authorization.authorize({ ...question, parent, event });
+  }
+
+  step(step: Step): number {
+    return this.log.record(stepEvent(step, this.log, this.#live().refuseSecrets));
   }
 
   /** The first reason counts. */
   end(ending: Ending, detail?: string): Promise<Receipt> {
     this.#outcome ??= { ending, detail };
+    // At once, so that no answer gets in between the kill and the clean-up.
+    this.#running?.authorization.approvals.close();
     this.#windUp();
     return this.ended;
   }
 
   async #cleanUp(warnings: string[]): Promise<Receipt> {
-    await this.#starting;
+    await Promise.all([this.#starting, this.#containment.done]);
     clearTimeout(this.#timer);
-    const { machine, workspace, programs, hidden = [] } = this.#running ?? {};
-    const outcome = () => this.#outcome ?? { ending: "closed" as const };
+    const { machine, workspace, programs, boundary, hidden = [] } = this.#running ?? {};
+    const outcome = () => this.#containment.outcome() ?? this.#outcome ?? { ending: "closed" as const };
     const { changes, problem, problems } = await this.#layers.dismantle(() => {
       machine?.channel.end(exitCodeFor(outcome().ending));
       for (const port of this.ports) port.close();
     });
     const { ending, detail } = outcome();
     const exitCode = ending === "closed" ? programs?.firstExitCode : exitCodeFor(ending);
-    const last: EventInput = { type: "run.end", parent: 1, ending, reason: detail, exitCode, changes: changes.length };
+    const parent = this.#containment.close();
+    const last: EventInput = { type: "run.end", parent, ending, reason: detail, exitCode, changes: changes.length };
     problems.push(...(await attemptAll([() => this.log.close(last), this.#stopListening])));
     problems.push(...(await attemptAll([() => settleClaim(this.#claim, problems.length === 0)])));
+    problems.push(...((await this.#export?.finish(this.log.seq)) ?? []));
     if (problem) problems.push(`its changes are kept, but cannot be listed: ${problem}`);
     const { reached, refused, unreachable } = this.#tally;
     return {
       ...{ id: this.id, isolation: this.backend.tier, emulated: this.#record.run.emulated, ending, detail, exitCode },
       duration: Math.round(performance.now() - this.#began),
       limits: machine?.enforcers ?? {},
+      alerts: this.#containment.alerts,
       ...{ reached, refused, unreachable, hidden, changes },
+      unrecorded: [...(boundary?.unrecorded ?? [])],
+      witness: this.backend.capabilities.witness,
       warnings: [...warnings, ...(workspace?.notes ?? []), ...problems],
     };
   }

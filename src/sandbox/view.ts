@@ -26,13 +26,15 @@ export interface ViewSources {
   secrets: string[];
   gateway: GuestSetup;
   credentials: GuestSetup;
+  /** It runs on another machine, which pulls the image and has none of the host's programs. */
+  remote?: boolean;
   command?: string;
   progress?(text: string): void;
 }
 
 /** Without an image, the host's own path, so that toolchains below it keep theirs. A service account's odd home is not copied. */
-function homePath({ image, root }: Policy): string {
-  if (image) return root ? "/root" : `/home/${USER}`;
+function homePath({ image, root }: Policy, { path, inside }: Workspace): string {
+  if (image || inside !== path) return root ? "/root" : `/home/${USER}`;
   const home = resolve("/", homedir());
   return /^\/($|(usr|s?bin|lib|etc|run|var\/run|proc|sys|dev)(\/|$))/.test(home) ? `/home/${USER}` : home;
 }
@@ -56,20 +58,22 @@ function checkTarget(target: string, home: string, workspace: string): void {
 }
 
 export async function composeView(sources: ViewSources) {
-  const { id, policy, workspace, scratch, secrets, credentials, command, progress = () => {} } = sources;
-  const home = homePath(policy);
+  const { id, policy, workspace, scratch, secrets, credentials, remote, command, progress = () => {} } = sources;
+  const home = remote ? `/home/${USER}` : homePath(policy, workspace);
   const hidden = [...workspace.hidden];
   const mounts: View["mounts"] = [];
   for (const [index, { path, target, reveal }] of policy.mounts.entries()) {
-    checkTarget(target, home, workspace.path);
+    checkTarget(target, home, workspace.inside);
     const mount = await prepareMount({ path, reveal, hide: secrets, directory: join(scratch, `mount-${index}`) });
     mounts.push({ target, lower: mount.lower });
     hidden.push(...mount.hidden.map((file) => join(target, file)));
   }
-  const image = policy.image
-    ? await useImage(policy.image, { holder: scratch, workspace: workspace.path, progress })
-    : undefined;
-  const toolchains = image ? { paths: [], env: imageEnvironment(image) } : findToolchains(workspace.path, command);
+  const image =
+    policy.image && !remote
+      ? await useImage(policy.image, { holder: scratch, workspace: workspace.path, progress })
+      : undefined;
+  const toolchains =
+    image || remote ? { paths: [], env: image && imageEnvironment(image) } : findToolchains(workspace.path, command);
   const gateway = image ? trustInImage(sources.gateway, image) : sources.gateway;
   const user = policy.root ? "root" : USER;
   const view: View = {
@@ -84,7 +88,7 @@ export async function composeView(sources: ViewSources) {
     hidden: [...secrets, stateDirectory()],
   };
   const env = {
-    ...{ SHELL: "/bin/bash", LANG: "C.UTF-8" },
+    ...(!remote && { SHELL: "/bin/bash", LANG: "C.UTF-8" }),
     ...toolchains.env,
     ...{ HOME: home, USER: user, LOGNAME: user, COFFERDAM_RUN: id },
     ...workspace.setup.env,

@@ -37,6 +37,10 @@ export interface Manifest {
   machine: Record<string, unknown>;
   /** The made-up addresses that its processes may remember, as host and address. */
   names: [string, string][];
+  /** The made-up credentials that its files and processes may hold. */
+  decoys?: { path: string; secrets: string[] }[];
+  /** What its run had read: `untrusted`, `sensitive`. */
+  marks?: readonly ("untrusted" | "sensitive")[];
   /** By part. */
   checksums: Record<string, string>;
 }

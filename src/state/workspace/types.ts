@@ -8,6 +8,8 @@ export interface WorkspaceOptions extends MountOptions {
   exactly?: boolean;
   /** Whether to show the git directory of a repository above the workspace, and so its whole history. By default, yes. */
   enclosingRepository?: boolean;
+  /** For a directory of the server's, which a client may have filled: where it appears. Nothing in it leads to the host. */
+  inside?: string;
 }
 
 export interface MountOptions {
@@ -85,6 +87,8 @@ export interface DiffOptions {
 export interface ApplyOptions {
   /** On a conflict, keep the host's version and write the sandbox's beside it, with `.sandbox` added to its name. */
   keepBoth?: boolean;
+  /** The stamps of the changes that a person read. Any other change that would be applied is then a conflict. */
+  shown?: string[];
 }
 
 export interface ApplyResult {

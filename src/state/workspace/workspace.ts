@@ -8,6 +8,7 @@ import { realOf } from "./places.ts";
 import { journalOf, settleJournal } from "./recovery.ts";
 import type { Review } from "./review.ts";
 import type { Pack } from "./saved.ts";
+import type { ShownChange } from "./shown.ts";
 import { admitWorkspace, type Start, start } from "./start.ts";
 import { hasState, readState, type State, upperOf, writeState } from "./state.ts";
 import type {
@@ -29,8 +30,10 @@ async function remove(directory: string): Promise<void> {
 
 /** A run's copy-on-write view of a host directory. Any process may open it, while the run is live or afterwards. */
 export class Workspace {
-  /** The host directory, with symlinks resolved. It has the same path inside. */
+  /** The host directory, with symlinks resolved. */
   readonly path: string;
+  /** Where it appears: at `path`, unless it is a server's. */
+  readonly inside: string;
   /** Likely secrets that are hidden or blanked, relative to `path`. */
   readonly hidden: string[];
   readonly roots: Root[];
@@ -44,6 +47,7 @@ export class Workspace {
     this.#directory = directory;
     this.#start = started;
     this.path = state.path;
+    this.inside = started?.roots[0]?.path ?? state.path;
     this.hidden = state.hidden.map((path) => relative(state.path, path));
     this.roots = started?.roots ?? [];
     this.setup = started?.setup ?? { env: {}, files: {} };
@@ -51,7 +55,7 @@ export class Workspace {
   }
 
   static async create(options: WorkspaceOptions): Promise<Workspace> {
-    const path = admitWorkspace(options.path);
+    const path = options.inside ? realOf(options.path) : admitWorkspace(options.path);
     const directory = realOf(options.directory);
     mkdirSync(directory, { recursive: true, mode: 0o700 });
     try {
@@ -106,6 +110,12 @@ export class Workspace {
   async patch(paths: string[], options: DiffOptions): Promise<Patch> {
     const { makePatch } = await import("./patch.ts");
     return (await this.#review((review) => makePatch(review, paths, options))) ?? { changes: [], parts: [] };
+  }
+
+  /** As `patch`, change by change, each with the stamp that `apply` takes as `shown`. */
+  async show(paths: string[], options: DiffOptions): Promise<ShownChange[]> {
+    const { show } = await import("./patch.ts");
+    return (await this.#review((review) => show(review, paths, options))) ?? [];
   }
 
   /** Writes all changes, or those at `paths`, to the host: wholly or not at all. */
@@ -164,6 +174,8 @@ export class Workspace {
   async #review<T>(action: (review: Review) => Promise<T>): Promise<T | undefined> {
     const { Review } = await import("./review.ts");
     if (!hasState(this.#directory)) return undefined;
+    if (existsSync(join(this.#directory, "refresh")))
+      await (await import("./transfer/refresh.ts")).refresh(this.#directory);
     return withLock(this.#directory, async () => {
       await settleJournal(this.#directory);
       return hasState(this.#directory) ? action(await Review.of(this.#directory)) : undefined;

@@ -1,0 +1,56 @@
+/** Decides on a `git push` over HTTP by its refs, before the server has seen a byte of it. */
+import { promisify } from "node:util";
+import { gunzip } from "node:zlib";
+import type { Admission, GatedRequest } from "../../policy/ports.ts";
+import { printable } from "../../text.ts";
+import { type Gate, judgePush, LARGEST_COMMANDS } from "./judge.ts";
+import { MalformedPush, PushReader, type PushRequest } from "./request.ts";
+
+/** JGit compresses a push that fits its buffer. */
+const LARGEST_COMPRESSED = 16 * 1024 * 1024;
+const ENDPOINT = /^\/((?:[\w.~+@-]|%(?!2f|5c|25|3b|2e|0|1)[\da-f]{2}|\/(?!\/)){1,1024})\/git-receive-pack$/i;
+
+const packet = (text: string) => `${(Buffer.byteLength(text) + 4).toString(16).padStart(4, "0")}${text}`;
+
+function forbidden(reason: string): Admission["reply"] {
+  return { status: 403, headers: { "content-type": "text/plain" }, body: `cofferdam refused the push: ${reason}\n` };
+}
+
+/** As a server's hook would refuse it, so that git prints the reason beside each ref. */
+function rejection({ updates, capabilities }: PushRequest, reason: string): Admission["reply"] {
+  if (!capabilities.has("report-status") && !capabilities.has("report-status-v2")) return forbidden(reason);
+  const why = printable(reason).slice(0, 200);
+  const report = [packet("unpack ok\n"), ...updates.map(({ ref }) => packet(`ng ${ref} cofferdam: ${why}\n`)), "0000"];
+  const body = capabilities.has("side-band-64k") ? [...report.map((line) => packet(`\x01${line}`)), "0000"] : report;
+  return { status: 200, headers: { "content-type": "application/x-git-receive-pack-result" }, body: body.join("") };
+}
+
+async function readPush({ request, read }: GatedRequest): Promise<PushRequest> {
+  const reader = new PushReader();
+  const coding = String(request.headers["content-encoding"] ?? "identity");
+  let bytes: Buffer;
+  if (coding === "identity") bytes = await read(LARGEST_COMMANDS, (start) => reader.read(start) !== undefined);
+  else if (coding === "gzip" || coding === "x-gzip") {
+    const whole = await promisify(gunzip)(await read(LARGEST_COMPRESSED), {
+      maxOutputLength: LARGEST_COMPRESSED,
+    }).catch(() => {
+      throw new MalformedPush("it is damaged, or unpacks to over 16MiB");
+    });
+    bytes = whole.subarray(0, LARGEST_COMMANDS);
+  } else throw new MalformedPush("its Content-Encoding is unknown");
+  const push = reader.read(bytes);
+  if (!push) throw new MalformedPush("its commands have no end");
+  return push;
+}
+
+export async function gatePush(gated: GatedRequest, gate: Gate): Promise<Admission> {
+  const { request, parent, signal } = gated;
+  const path = ENDPOINT.exec(request.path)?.[1];
+  const origin = { host: request.host, port: request.port, path: path ?? "?", parent, signal };
+  const { push, refused, seq } = await judgePush(gate, origin, () => {
+    if (path && !request.search) return readPush(gated);
+    throw new MalformedPush("its address is not plainly REPOSITORY/git-receive-pack");
+  });
+  if (refused === undefined) return { parent: seq };
+  return { parent: seq, reply: push ? rejection(push, refused) : forbidden(refused) };
+}
