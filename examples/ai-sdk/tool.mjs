@@ -11,7 +11,7 @@ export const shell = (box) =>
     description: "Runs a shell command in a sandbox, in the project's directory. Files persist between calls.",
     inputSchema: z.object({ command: z.string() }),
     async execute({ command }, { abortSignal }) {
-      const parent = box.step({ tool: "shell" });
+      const parent = await box.step({ tool: "shell" });
       const { exitCode, stdout, stderr } = await box.exec(["sh", "-c", command], {
         parent,
         timeout: "2m",

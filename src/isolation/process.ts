@@ -9,6 +9,8 @@ export interface SandboxProcess {
   stderr: Readable;
   /** The code that a shell would give: 128 + N for signal N, and 126 or 127 if it could not start. Never rejects. */
   exited: Promise<number>;
+  /** Set if a server would not start it, where a local `spawn` would have thrown. It then exits with 125. */
+  refusal?: Error;
   /** Signals the program and its process group. By default, with `SIGTERM`. */
   kill(signal?: NodeJS.Signals): void;
   /** Sets its terminal's size. */

@@ -58,7 +58,7 @@ export class Session {
       try {
         const { tool, signal, traceparent } = request;
         if (!LOOKING_BACK.includes(tool) || !box[GATE].isOver()) {
-          step = box.step({ tool, traceparent: parseTraceparent(traceparent) && String(traceparent) });
+          step = await box.step({ tool, traceparent: parseTraceparent(traceparent) && String(traceparent) });
           refusals.open(step);
         }
         await this.#authorize(box, request, step);

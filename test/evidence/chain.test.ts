@@ -39,7 +39,7 @@ test("a refusal leads back through its process and tool call to the document tha
   expect(chain[0].traceparent).toBe(TRACEPARENT);
   expect(chain[2].trigger).toMatchObject({ text: "x".repeat(4096), length: 5000, sha256: expect.any(String) });
 
-  box.step({ tool: "read", trigger: `the key is ${process.env.CHAIN_KEY}` });
+  await box.step({ tool: "read", trigger: `the key is ${process.env.CHAIN_KEY}` });
   expect(box.events().at(-1)).toMatchObject({ type: "tool", trigger: { withheld: expect.any(String) } });
   expect(readFileSync(logPath(box.id), "utf8")).not.toContain(process.env.CHAIN_KEY);
 
@@ -49,7 +49,8 @@ test("a refusal leads back through its process and tool call to the document tha
   }
   await expect(box.authorize({ tool: "shell", parent: 9999 })).rejects.toThrow("no event of this run");
   await expect(box.exec(["true"], { traceparent: "00-1-2-01" })).rejects.toThrow("traceparent");
-  for (const bad of [{}, { txt: "a" }, { text: 1 }, 7]) expect(() => box.step({ trigger: bad })).toThrow("trigger");
+  for (const bad of [{}, { txt: "a" }, { text: 1 }, 7])
+    await expect(box.step({ trigger: bad })).rejects.toThrow("trigger");
   expect(box.events()).toHaveLength(before);
 
   await cli(["exec", "--parent", `${seq}`, "--trigger", "by hand", box.id, "--", "true"], { env: { TRACEPARENT } });

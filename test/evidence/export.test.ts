@@ -48,7 +48,7 @@ test("a collector that is silent or refuses does not fail the run, and gets the 
   const box = await sandbox("container", { log });
   await expect.poll(() => collector.spans().map(({ name }) => name), patiently).toContain("policy enforce");
   collector.answer = undefined;
-  for (let index = 0; index < 1200; index++) box.step({ tool: "step" });
+  for (let index = 0; index < 1200; index++) await box.step({ tool: "step" });
   expect((await box.sh("echo done")).stdout).toBe("done\n");
   const { exitCode, warnings } = await box.close();
   expect(exitCode).toBe(0);
