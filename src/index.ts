@@ -20,6 +20,7 @@ export type * from "./policy/types.ts";
 export type { FileInfo, Files } from "./sandbox/files.ts";
 export { type Killed, type KillOptions, type KillTarget, kill } from "./sandbox/kill.ts";
 export { Sandbox } from "./sandbox/sandbox.ts";
+export type { RemotePolicy, Server } from "./sandbox/side.ts";
 export type * from "./sandbox/types.ts";
 export type { Snapshot } from "./state/snapshots/store.ts";
 export {

@@ -44,6 +44,7 @@ export async function collect(start: () => SandboxProcess, options: ExecOptions)
   clearTimeout(timer);
   signal?.removeEventListener("abort", kill);
   signal?.throwIfAborted();
+  if (child.refusal) throw child.refusal;
   if (size <= maxOutput) return timedOut ? { ...result, exitCode: TIMED_OUT } : result;
   throw new CofferdamError("run", `the output is larger than ${formatSize(maxOutput)}`, {
     fix: "Stream it with spawn, or raise maxOutput.",

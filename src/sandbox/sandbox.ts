@@ -1,24 +1,19 @@
-import type { Approvals } from "../authorization/approvals/index.ts";
 import type { Approval, ApproveOptions, DenyOptions } from "../authorization/approvals/types.ts";
 import type { ToolCall } from "../authorization/tool-call.ts";
 import { CofferdamError } from "../errors.ts";
 import type { Step } from "../evidence/cause.ts";
-import type { Recorder, RunEvent } from "../evidence/events.ts";
-import { readEvents } from "../evidence/read.ts";
-import { type Capabilities, createProcess, type SandboxProcess } from "../isolation/index.ts";
+import type { RunEvent } from "../evidence/events.ts";
+import type { Capabilities, SandboxProcess } from "../isolation/index.ts";
 import type { Verdict } from "../policy/actions.ts";
 import { resolvePolicy } from "../policy/load.ts";
 import type { Isolation, Policy, PolicyInput } from "../policy/types.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
-import type { ApplyOptions, ApplyResult, Change, Workspace } from "../state/workspace/index.ts";
-import type { Authorization } from "./authorization.ts";
-import { Direct } from "./direct.ts";
+import type { ApplyOptions, ApplyResult, Change } from "../state/workspace/index.ts";
+import type { Direct } from "./direct.ts";
 import { collect } from "./exec.ts";
-import { Files } from "./files.ts";
-import type { Assembly } from "./layers.ts";
-import type { Programs } from "./programs.ts";
-import { reclaim } from "./reclaim.ts";
-import { Supervisor } from "./supervisor.ts";
+import type { Files } from "./files.ts";
+import { startLocal } from "./local.ts";
+import { discard, type Gate, type RemotePolicy, type Server, type Side } from "./side.ts";
 import { filterTerminal } from "./terminal-filter.ts";
 import type { ExecOptions, ExecResult, Receipt, SandboxOptions, SnapshotOptions, SpawnOptions } from "./types.ts";
 
@@ -26,7 +21,10 @@ import type { ExecOptions, ExecResult, Receipt, SandboxOptions, SnapshotOptions,
 export const START = Symbol("start");
 /** What a gate outside the gateway needs of a run. The package does not export it either. */
 export const GATE = Symbol("gate");
-export const FOR_ONE_FORK: SnapshotOptions = { expires: "1h", transient: true };
+export { FOR_ONE_FORK } from "./local.ts";
+
+/** Whose snapshots: this user's or, with `tenant`, that tenant's; with `server`, those of the key's tenant there. */
+type Shelf = { tenant?: string; server?: Server };
 
 /**
  * A running sandbox, inside all four layers. A process can hold many. Each dies with that process.
@@ -47,76 +45,63 @@ export class Sandbox implements AsyncDisposable {
   /** For each published port of the sandbox, the port on the host's 127.0.0.1. */
   readonly ports: Readonly<Record<number, number>>;
   readonly files: Files;
-  /** @internal */
-  readonly direct: Direct;
   /** Settles once the sandbox has ended, for whatever reason, and has been cleaned up. It never rejects. */
   readonly ended: Promise<Receipt>;
-  /** @internal */
-  readonly [GATE]: Pick<Authorization, "authorize" | "observe"> &
-    Pick<Programs, "blame"> & { record: Recorder; flush(): unknown; isOver(): boolean; setTimeout(ms: number): void };
-  readonly #supervisor: Supervisor;
-  readonly #programs: Programs;
-  readonly #work: Workspace;
-  readonly #approvals: Approvals;
+  readonly #side: Side;
 
-  private constructor(
-    supervisor: Supervisor,
-    { authorization, boundary, programs, workspace, machine }: Assembly & { programs: Programs },
-  ) {
-    this.#supervisor = supervisor;
-    this.#programs = programs;
-    this.#work = workspace;
-    this.#approvals = authorization.approvals;
-    this[GATE] = {
-      ...authorization,
-      record: supervisor.log.record,
-      blame: programs.blame,
-      flush: () => boundary.flush(),
-      isOver: () => supervisor.isOver,
-      setTimeout: (ms) => supervisor.setTimeout(ms),
-    };
-    this.id = supervisor.id;
-    this.isolation = supervisor.backend.tier;
-    this.emulated = machine.emulated ?? false;
-    this.capabilities = supervisor.backend.capabilities;
-    this.workspace = workspace.inside;
-    this.ports = Object.fromEntries(supervisor.ports.map(({ host, sandbox }) => [sandbox, host]));
-    this.direct = new Direct(supervisor, programs, machine);
-    this.files = new Files((args) => programs.helper(args), supervisor.log.record);
-    this.ended = supervisor.ended;
+  private constructor(side: Side) {
+    this.#side = side;
+    this.id = side.id;
+    this.isolation = side.isolation;
+    this.emulated = side.emulated;
+    this.capabilities = side.capabilities;
+    this.workspace = side.workspace;
+    this.ports = side.ports;
+    this.files = side.files;
+    this.ended = side.ended;
+  }
+
+  /** @internal */
+  get direct(): Direct {
+    return this[GATE].direct;
+  }
+
+  /** @internal */
+  get [GATE](): Gate {
+    if (this.#side.gate) return this.#side.gate;
+    throw new CofferdamError("run", `run ${this.id} is supervised by a server, not by this process`);
   }
 
   /**
-   * Starts a sandbox under a policy, which has the shape of the policy file.
+   * Starts a sandbox under a policy, which has the shape of the policy file. With `server`, it runs there, within the
+   * ceiling of the key's tenant, on a copy of the workspace that is sent without its secrets.
    *
-   * @throws CofferdamError if any part of the policy cannot be enforced here. Nothing has run by then.
+   * @throws CofferdamError if any part of the policy cannot be enforced. Nothing has run by then.
    */
-  static async create(policy: PolicyInput | Policy = {}, options: SandboxOptions = {}): Promise<Sandbox> {
-    return Sandbox[START](resolvePolicy(policy), options);
+  static async create(
+    policy: PolicyInput | Policy | RemotePolicy = {},
+    options: SandboxOptions = {},
+  ): Promise<Sandbox> {
+    // Even an undefined one: a caller that meant a server must not find the code running on its own machine.
+    if (!("server" in Object(policy))) return Sandbox[START](resolvePolicy(policy as PolicyInput), options);
+    return new Sandbox(await (await import("../client/index.ts")).startRemote(policy as RemotePolicy, options));
   }
 
   /** @internal */
   static async [START](resolved: Policy, options: SandboxOptions): Promise<Sandbox> {
-    const { kubernetes = process.env.COFFERDAM_KUBERNETES } = options;
-    const remote = kubernetes
-      ? (await import("./kubernetes.ts")).kubernetesBackend(kubernetes, resolved, options)
-      : undefined;
-    const warnings = await reclaim();
-    const from = typeof options.from === "object" ? options.from.id : options.from;
-    const restoration =
-      from === undefined ? undefined : new (await import("./restore.ts")).Restoration(from, resolved, options);
-    const supervisor = new Supervisor(resolved, options, warnings, restoration, remote);
-    return new Sandbox(supervisor, await supervisor.start());
+    return new Sandbox(await startLocal(resolved, options));
   }
 
-  /** The snapshots that have not expired, oldest first: all, or one tenant's. */
-  static async snapshots({ tenant }: { tenant?: string } = {}): Promise<Snapshot[]> {
+  /** The snapshots that have not expired, oldest first. */
+  static async snapshots({ tenant, server }: Shelf = {}): Promise<Snapshot[]> {
+    if (server !== undefined) return (await import("../client/index.ts")).listSnapshots(server);
     return (await import("../state/snapshots/store.ts")).listSnapshots(tenant);
   }
 
-  /** Sandboxes that were started from it go on. With `tenant`, another tenant's snapshot is not found. */
-  static async removeSnapshot(snapshot: string | { id: string }, { tenant }: { tenant?: string } = {}): Promise<void> {
+  /** Sandboxes that were started from it go on. Another tenant's snapshot is not found. */
+  static async removeSnapshot(snapshot: string | { id: string }, { tenant, server }: Shelf = {}): Promise<void> {
     const id = typeof snapshot === "object" ? snapshot.id : snapshot;
+    if (server !== undefined) return (await import("../client/index.ts")).removeSnapshot(server, id);
     await (await import("../state/snapshots/store.ts")).removeSnapshot(id, tenant);
   }
 
@@ -137,13 +122,13 @@ export class Sandbox implements AsyncDisposable {
    * server.stderr.pipe(process.stderr);
    */
   spawn(command: readonly string[], options: SpawnOptions = {}): SandboxProcess {
-    const child = createProcess((receive) => this.#programs.open(command, options, receive));
+    const child = this.#side.spawn(command, options);
     return options.terminal ? { ...child, stdout: child.stdout.pipe(filterTerminal()) } : child;
   }
 
   /** Adds an egress rule, written as for `--allow`, for the rest of the run. It is logged. */
   allow(rule: string): Promise<void> {
-    return this.#supervisor.allow(rule);
+    return this.#side.allow(rule);
   }
 
   /**
@@ -154,44 +139,44 @@ export class Sandbox implements AsyncDisposable {
    * return allowed ? box.exec(["sh", "-c", line], { parent: seq }) : reason;
    */
   authorize(call: ToolCall): Promise<Verdict> {
-    return this.#supervisor.authorize(call);
+    return this.#side.authorize(call);
   }
 
   /**
    * Logs a link of the chain that needs no decision, and gives its `seq` for use as a `parent`.
    *
    * @example
-   * const parent = box.step({ tool: "run_tests", trigger: { source: "issue 12", text } });
+   * const parent = await box.step({ tool: "run_tests", trigger: { source: "issue 12", text } });
    */
-  step(step: Step): number {
-    return this.#supervisor.step(step);
+  step(step: Step): Promise<number> {
+    return this.#side.step(step);
   }
 
   /** The actions that are held for a person, oldest first. */
   approvals(): Approval[] {
-    return this.#approvals.list();
+    return this.#side.approvals();
   }
 
   /** Lets a held action happen: once, unless `uses` or `for` widens that. It rejects if it is no longer held. */
-  async approve(id: string, options: ApproveOptions = {}): Promise<void> {
-    this.#approvals.answer(id, { ...options, approved: true }, "library");
+  approve(id: string, options: ApproveOptions = {}): Promise<void> {
+    return this.#side.answer(id, { ...options, approved: true });
   }
 
-  async deny(id: string, options: DenyOptions = {}): Promise<void> {
-    this.#approvals.answer(id, { ...options, approved: false }, "library");
+  deny(id: string, options: DenyOptions = {}): Promise<void> {
+    return this.#side.answer(id, { ...options, approved: false });
   }
 
   get paused(): boolean {
-    return this.#supervisor.paused;
+    return this.#side.paused;
   }
 
   /** Stops every process where it is. New programs are refused until `resume`, and the timeout keeps running. */
   pause(): Promise<void> {
-    return this.#supervisor.setPaused(true);
+    return this.#side.setPaused(true);
   }
 
   resume(): Promise<void> {
-    return this.#supervisor.setPaused(false);
+    return this.#side.setPaused(false);
   }
 
   /**
@@ -202,7 +187,7 @@ export class Sandbox implements AsyncDisposable {
    * await using copy = await Sandbox.create(policy, { from: snapshot });
    */
   snapshot(options: SnapshotOptions = {}): Promise<Snapshot> {
-    return this.#supervisor.snapshot(options);
+    return this.#side.snapshot(options);
   }
 
   /**
@@ -215,28 +200,18 @@ export class Sandbox implements AsyncDisposable {
     if (count !== undefined && !(Number.isInteger(count) && count > 0)) {
       throw new CofferdamError("snapshot", `cannot start ${count} forks`, { fix: "Give a whole number, from 1 up." });
     }
-    const { policy, ...inherited } = this.#supervisor.forFork();
-    const from = await this.snapshot({ filesOnly, ...FOR_ONE_FORK });
-    const forks: Sandbox[] = [];
-    try {
-      while (forks.length < (count ?? 1)) forks.push(await Sandbox[START](policy, { from, ...inherited }));
-      return count === undefined ? (forks[0] as Sandbox) : forks;
-    } catch (error) {
-      await Promise.all(forks.map((fork) => fork.discard()));
-      throw error;
-    } finally {
-      await Sandbox.removeSnapshot(from);
-    }
+    const forks = (await this.#side.fork(count ?? 1, filesOnly)).map((side) => new Sandbox(side));
+    return count === undefined ? (forks[0] as Sandbox) : forks;
   }
 
   /** What the sandbox changed in the workspace and nobody has applied. Like `diff` and `apply`, it works after `close`. */
   changes(): Promise<Change[]> {
-    return this.#work.changes();
+    return this.#side.work.changes();
   }
 
   /** A patch for `git apply`, of all changes or those at `paths`. */
   diff(paths: string[] = []): Promise<string> {
-    return this.#work.diff(paths);
+    return this.#side.work.diff(paths);
   }
 
   /**
@@ -245,23 +220,22 @@ export class Sandbox implements AsyncDisposable {
    * @throws CofferdamError with the code `conflict` if the host's own edits cannot be merged.
    */
   apply(paths: string[] = [], options: ApplyOptions = {}): Promise<ApplyResult> {
-    return this.#work.apply(paths, options);
+    return this.#side.work.apply(paths, options);
   }
 
   /** Closes the sandbox, and deletes its unapplied work. */
-  async discard(): Promise<void> {
-    await this.close();
-    await this.#work.discard();
+  discard(): Promise<void> {
+    return discard(this.#side);
   }
 
   /** The run's log so far. */
   events(): RunEvent[] {
-    return [...readEvents(this.#supervisor.log.path)];
+    return this.#side.events();
   }
 
   /** Ends every program inside, and the run's credentials. Unapplied work is kept. Calling it again is harmless. */
   close(): Promise<Receipt> {
-    return this.#supervisor.end("closed");
+    return this.#side.close();
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
