@@ -97,6 +97,14 @@ const schema = z.strictObject({
 export type KubernetesInput = z.input<typeof schema>;
 export type KubernetesSettings = z.output<typeof schema>;
 
+/** Checks settings that are part of another file. Gives them with their paths made absolute. */
+export function embeddedKubernetes(given: unknown, base: string, locate: Locator): KubernetesInput | string {
+  if (typeof given !== "string")
+    return { ...(given as KubernetesInput), kubeconfig: parse(given, base, locate).kubeconfig };
+  kubernetesSettings(expandPath(given, base));
+  return expandPath(given, base);
+}
+
 function parse(input: unknown, base: string, locate: Locator): KubernetesSettings {
   const settings = parseWith(schema, input, locate);
   return { ...settings, kubeconfig: settings.kubeconfig && expandPath(settings.kubeconfig, base) };

@@ -2,6 +2,7 @@
 import { Hono } from "hono";
 import { HTTPException } from "hono/http-exception";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
+import type { Operator } from "../assessment/operator.ts";
 import { mountApi } from "./api/index.ts";
 import type { Config } from "./config.ts";
 import { mountE2b } from "./e2b/index.ts";
@@ -27,6 +28,8 @@ export interface Services {
   fleet: Fleet;
   keys: Keys;
   metrics: Metrics;
+  /** For one tenant's runs, on whichever replica they are. */
+  operator(tenant: string): Operator;
   templates: Templates;
 }
 
