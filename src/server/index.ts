@@ -2,6 +2,7 @@
 import { createServer } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { getRequestListener } from "@hono/node-server";
+import { localOperator, type Operator } from "../assessment/operator.ts";
 import { CofferdamError } from "../errors.ts";
 import { type App, createApp, type Services } from "./app.ts";
 import type { Config } from "./config.ts";
@@ -72,7 +73,13 @@ export async function startServer(config: Config, { apiKey }: { apiKey?: string 
     const auth = new Auth(keys, config);
     undo.push(() => auth.close());
     const fleet = new Fleet({ database, config, templates, metrics });
-    const services = { auth, config, database, fleet, keys, metrics, templates };
+    const operators = new Map<string, Operator>();
+    const operator = (tenant: string) => {
+      const found = operators.get(tenant) ?? localOperator({ tenant });
+      operators.set(tenant, found);
+      return found;
+    };
+    const services = { auth, config, database, fleet, keys, metrics, operator, templates };
     const app = createApp(services);
     const malformed = () => Response.json(new ServerError(400, "the request's address is malformed"), { status: 400 });
     const handle = getRequestListener(app.fetch, { overrideGlobalObjects: false, errorHandler: malformed });

@@ -1,4 +1,4 @@
-/** Starts sandboxes on this machine, each on a workspace that the server owns. */
+/** Starts sandboxes, here or as pods, each on a workspace that the server owns. */
 import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
@@ -71,9 +71,11 @@ export class Launcher {
   readonly tripped = new Set<string>();
   closed = false;
   readonly #capacity: Config["capacity"];
+  readonly #kubernetes: Config["kubernetes"];
   #count = 0;
 
-  constructor({ capacity }: Config) {
+  constructor({ capacity, kubernetes }: Config) {
+    this.#kubernetes = kubernetes;
     this.#capacity = capacity;
     this.queue = new Queue(capacity);
   }
@@ -107,6 +109,7 @@ export class Launcher {
     mkdirSync(workspacePath(workspace), { recursive: true, mode: 0o700 });
     const box = await Sandbox.create(policyOf(plan, workspace, image), {
       ...options,
+      kubernetes: this.#kubernetes,
       inside: plan.inside,
       aside: true,
       onTripwire: ({ run, action }) => action === "freeze" && this.tripped.add(run),
