@@ -15,7 +15,7 @@
 
 /* Abstract names. Each is answered once, before anything of the workload runs. */
 static const struct sockaddr_un HOLD = {AF_UNIX, "\0cofferdam-hold"}, INIT = {AF_UNIX, "\0cofferdam-init"};
-enum { STOP = 's', CONTINUE = 'c', END = 'e', STOP_AGAIN_MS = 50, MEET_WITHIN_MS = 20000 };
+enum { STOP = 's', CONTINUE = 'c', END = 'e', STOP_AGAIN_MS = 50, MEET_WITHIN_MS = 20000, SILENCE_MS = 150000 };
 
 static void leave(int number) { _exit(128 + number); }
 
@@ -112,6 +112,7 @@ int pod_init(int seconds, int argc, char **argv) {
 /*
  * Hands stdin and stdout to `init`, and lasts as long as that does. SIGUSR1, SIGUSR2 and SIGTERM become the orders to
  * stop, continue and end. What `init` says goes to stderr: its environment, and a byte for each order carried out.
+ * SIGHUP says that the supervisor is there. A machine that loses power closes no stream, so silence ends the pod too.
  */
 int pod_join(void) {
   sigset_t orders;
@@ -119,6 +120,7 @@ int pod_join(void) {
   sigaddset(&orders, SIGUSR1);
   sigaddset(&orders, SIGUSR2);
   sigaddset(&orders, SIGTERM);
+  sigaddset(&orders, SIGHUP);
   sigprocmask(SIG_BLOCK, &orders, NULL);
   int signals = MUST(signalfd(-1, &orders, 0), "watch signals"), peer = meet(&INIT);
   union rights rights = {.header = {.cmsg_len = CMSG_LEN(2 * sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
@@ -129,12 +131,12 @@ int pod_join(void) {
     struct pollfd watched[] = {{peer, POLLIN, 0}, {signals, POLLIN, 0}};
     struct signalfd_siginfo got;
     char said[4096];
-    MUST(poll(watched, 2, -1), "wait");
+    if (!MUST(poll(watched, 2, SILENCE_MS), "wait")) return kill(getppid(), SIGKILL);
     if (watched[0].revents) {
       ssize_t size = read(peer, said, sizeof said);
       if (size <= 0) return 0;
       MUST(write_all(STDERR_FILENO, said, size), "report");
-    } else if (read(signals, &got, sizeof got) > 0) {
+    } else if (read(signals, &got, sizeof got) > 0 && got.ssi_signo != SIGHUP) {
       send(peer, &(char){got.ssi_signo == SIGUSR1 ? STOP : got.ssi_signo == SIGUSR2 ? CONTINUE : END}, 1, MSG_NOSIGNAL);
     }
   }

@@ -16,5 +16,6 @@ int pod_main(int argc, char **argv) {
   if (!strcmp(command, "relay") && argc == 4) return pod_relay(argv[2], atoi(argv[3]));
   if (!strcmp(command, "receive") && argc == 3) return pod_receive(argv[2]);
   if (!strcmp(command, "send") && argc == 4) return pod_send(argv[2], strtoull(argv[3], NULL, 10));
+  if (!strcmp(command, "watch")) return pod_watch(argv + 2);
   die("unknown pod command %s", command);
 }

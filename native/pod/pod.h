@@ -31,5 +31,6 @@ int pod_relay(const char *address, int port);
 /* transfer.c */
 int pod_receive(const char *root);
 int pod_send(const char *root, uint64_t budget);
+int pod_watch(char **roots);
 
 #endif

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,6 +77,9 @@ static struct {
   uint64_t *known, budget;
   size_t count;
   time_t began;
+  /* While it only watches, nothing is sent and the stamps are added up. */
+  bool is_watching;
+  uint64_t sum;
 } sending;
 
 static int by_value(const void *one, const void *other) {
@@ -92,6 +96,7 @@ static uint64_t stamp_of(const struct stat *status) {
 }
 
 static void put(int kind, const struct stat *status, uint64_t stamp) {
+  if (sending.is_watching) return (void)(sending.sum += stamp_of(status));
   int64_t modified = (uint64_t)status->st_mtim.tv_sec * 1000000000 + status->st_mtim.tv_nsec;
   fwrite(&(struct record){kind, status->st_mode & 0777, strlen(path), stamp, modified}, sizeof(struct record), 1, stdout);
   fputs(path, stdout);
@@ -133,6 +138,7 @@ static void send_leaf(int directory, const char *name, const struct stat *status
 /* The owner may open what the owner has closed. */
 static void send_directory(int parent, const char *name, mode_t mode, int depth) {
   bool is_closed = (mode & 0500) != 0500;
+  if (is_closed && sending.is_watching) return;
   if (is_closed) fchmodat(parent, name, mode | 0500, 0);
   int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   struct listing listing = {0};
@@ -168,4 +174,17 @@ int pod_send(const char *root, uint64_t budget) {
   if (S_ISDIR(status.st_mode)) send_directory(AT_FDCWD, root, status.st_mode, 0);
   put(END, &status, 0);
   return MUST(fclose(stdout), "send the tree");
+}
+
+/* Prints a byte whenever a tree looks changed, so that an idle sandbox sends nothing. It takes a twentieth of the time. */
+int pod_watch(char **roots) {
+  sending.is_watching = true;
+  for (uint64_t before = 0, rest = 0;; before = sending.sum) {
+    poll(NULL, 0, 1000 + rest);
+    uint64_t began = now_ms();
+    sending.sum = 0;
+    for (char **root = roots; *root; root++) send_directory(AT_FDCWD, *root, 0500, 0);
+    if (sending.sum != before) MUST(write_all(STDOUT_FILENO, "!", 1), "report a change");
+    rest = 20 * (now_ms() - began);
+  }
 }

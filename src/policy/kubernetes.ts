@@ -20,6 +20,12 @@ const image = matching(/^\S+$/, "is no image\nWrite it as a pod would, such as r
 const port = z._default(z.int().check(z.gte(0), z.lte(65_535)), 0);
 const labels = z.record(z.string(), z.string());
 const quantity = z.union([z.string(), z.number()]);
+const duration = z
+  .pipe(
+    z.string(),
+    z.transform((text) => parseDuration(text) ?? 0),
+  )
+  .check(z.refine((value) => value >= 1000 && value <= 24 * 86_400_000, "expected a duration from 1s to 24d"));
 const isDirectory = (path: string) => isAbsolute(path) && normalize(path) === path && !path.endsWith("/");
 
 const schema = z.strictObject({
@@ -82,15 +88,9 @@ const schema = z.strictObject({
   /** By default, the agent-sandbox controller is used where its resources are served. */
   agentSandbox: z.optional(z.boolean()),
   /** How long a pod may take to be scheduled, pulled and started. */
-  startTimeout: z.prefault(
-    z
-      .pipe(
-        z.string(),
-        z.transform((text) => parseDuration(text) ?? 0),
-      )
-      .check(z.refine((value) => value >= 1000 && value <= 3_600_000, "expected a duration from 1s to 1h")),
-    "2m",
-  ),
+  startTimeout: z.prefault(duration, "2m"),
+  /** A pod's deadline, unless its policy's timeout is longer. A server can extend a run, and Kubernetes no deadline. */
+  lifetime: z.prefault(duration, "24h"),
 });
 
 /** How sandboxes are run on a cluster. docs/kubernetes.md describes each key. */

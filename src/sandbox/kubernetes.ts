@@ -58,7 +58,7 @@ async function start(spec: MachineSpec, { id, gateway, workspace }: Parts, setti
       gateway.accept(socket, { address: address === "127.0.0.1" ? RESOLVER_ADDRESS : address, port }),
     resolve: (query) => gateway.resolve(query),
     furnish: (session, loose) => files.send(session, loose),
-    collect: (last) => files.collect(last),
+    collect: () => files.collect(),
   });
   try {
     await files.serve(dirname(spec.overlays[0]?.upper ?? ""));

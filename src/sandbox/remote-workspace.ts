@@ -1,6 +1,7 @@
-/** The workspace of a sandbox in a pod: sent at the start, and fetched when asked for, now and then, and at the end. */
+/** The workspace of a sandbox in a pod: sent at the start, and fetched as it changes, when asked for, and at the end. */
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
+import { setTimeout as sleep } from "node:timers/promises";
 import { CofferdamError, messageOf } from "../errors.ts";
 import type { LooseFile, Session } from "../isolation/kubernetes/index.ts";
 import { formatDuration } from "../policy/units.ts";
@@ -10,6 +11,8 @@ import { printable } from "../text.ts";
 
 /** For a whole tree. A pod that falls silent is noticed much sooner. */
 const TRANSFER_MS = 600_000;
+/** A fetch that nobody asked for is followed by a rest of so many times its length. */
+const REST = 10;
 
 async function succeed(session: Session, program: ReturnType<Session["run"]>, purpose: string): Promise<void> {
   const code = await session.within(program.exited, TRANSFER_MS);
@@ -34,6 +37,7 @@ export class RemoteWorkspace {
   #running: Promise<unknown> = Promise.resolve();
   /** One that has not begun yet, and so serves everyone who asks meanwhile. */
   #next: Promise<void> | undefined;
+  #isOver = false;
   #stopServing = () => {};
 
   /** `notes` go into the receipt. */
@@ -56,12 +60,26 @@ export class RemoteWorkspace {
   /** Answers those who are about to read the layer. `directory` is the workspace's state. */
   async serve(directory: string): Promise<void> {
     this.#stopServing = await serveRefresh(directory, () => this.#fetch());
+    void this.#follow(this.#session as Session);
   }
 
-  /** Never rejects. After the `last` time, it says what was lost. */
-  async collect(last: boolean): Promise<void> {
+  /** A pod that is lost takes with it whatever has not been fetched. */
+  async #follow(session: Session): Promise<void> {
+    while (session.isOpen && !this.#isOver) {
+      for await (const _ of session.run("watch", ...this.#roots.map(({ path }) => path)).stdout) {
+        if (this.#isOver) return;
+        const began = performance.now();
+        await this.#fetch().catch(() => {});
+        await sleep(REST * (performance.now() - began), undefined, { ref: false });
+      }
+      await sleep(5000, undefined, { ref: false });
+    }
+  }
+
+  /** Never rejects. It says what was lost. */
+  async collect(): Promise<void> {
+    this.#isOver = true;
     const problem = await this.#fetch().then(() => undefined, messageOf);
-    if (!last) return;
     this.#stopServing();
     const [first, ...more] = this.#left.map(printable);
     if (first)
@@ -70,7 +88,7 @@ export class RemoteWorkspace {
       );
     if (problem)
       this.#notes.push(
-        `whatever changed in its last ${formatDuration(Date.now() - this.#fetched)} is lost: ${problem}`,
+        `its changes were last fetched ${formatDuration(Date.now() - this.#fetched)} before the end, and any later ones are lost: ${problem}`,
       );
   }
 

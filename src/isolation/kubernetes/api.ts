@@ -66,7 +66,7 @@ export class Api {
   readonly server: string;
   /** The address from which the last call went out. */
   localAddress: string | undefined;
-  readonly #agent = new Agent({ keepAlive: true });
+  readonly #agent = new Agent({ keepAlive: true, maxFreeSockets: 2 });
 
   constructor(access: Access) {
     this.config = loadConfig(access);

@@ -58,7 +58,7 @@ export async function startPod(spec: MachineSpec, placement: Placement): Promise
   let pod: Pod | undefined;
   try {
     await site.requireRuntimeClass(shape.tier);
-    const use = { run, timeout: limits.timeout ?? Infinity };
+    const use = { run, timeout: Math.max(limits.timeout ?? Infinity, settings.lifetime) };
     const warm = site.warm.take(shape);
     pod = warm ?? new Pod(site, shape);
     notePlacement(spec.scratch, pod);

@@ -9,7 +9,7 @@ import type { Pod } from "./pod.ts";
 import { failureOf, limitIn } from "./reasons.ts";
 import { Relay } from "./relay.ts";
 
-/** How often the canary is tried again and the changes are fetched. It also keeps the stream from idling out. */
+/** How often the canary is tried again. */
 const ROUND_MS = 30_000;
 /** The kubelet's report of why a container ended comes after the end itself. */
 const REASON_MS = 8000;
@@ -21,8 +21,8 @@ export interface Attachments {
   resolve(query: Buffer): Buffer | undefined;
   /** Those that may lead out at the start. */
   ports: number[];
-  /** Fetches the workspace's changes, and never rejects. After the `last` time, the pod goes. */
-  collect(last: boolean): Promise<void>;
+  /** Fetches the last of the workspace's changes, before the pod goes. It never rejects. */
+  collect(): Promise<void>;
   /** Called once the pod has been removed. */
   release(): Promise<void>;
 }
@@ -70,7 +70,6 @@ export async function attach(pod: Pod, { on, limits, policy }: MachineSpec, part
     const sight = await probe(session, site.links).catch((error) => end(messageOf(error), true));
     if (sight === "canary") end(`${UNENFORCED}, so the cluster no longer enforces that`);
     else if (site.problem) end(site.problem.message);
-    else await parts.collect(false);
   }, ROUND_MS);
 
   let isQuiet = false;
@@ -89,7 +88,7 @@ export async function attach(pod: Pod, { on, limits, policy }: MachineSpec, part
     const cause = (await reported) ?? seen;
     const limit = limitIn(cause);
     if (limit) on.limit(limit);
-    await parts.collect(true);
+    await parts.collect();
     return cause;
   });
   const gone = stopped.then(() => pod.remove(isQuiet)).finally(parts.release);

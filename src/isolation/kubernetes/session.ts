@@ -10,6 +10,8 @@ import type { Api } from "./api.ts";
 import { HELPER } from "./pod-spec.ts";
 
 const ANSWER_MS = 60_000;
+/** It also keeps a load balancer from taking the stream for idle. */
+const HEARTBEAT_MS = 20_000;
 const MOST_ERROR_TEXT = 2000;
 const MOST_ENVIRONMENT = 1 << 20;
 const ORDERS = { stop: "SIGUSR1", continue: "SIGUSR2" } as const;
@@ -135,6 +137,8 @@ export class Session {
 
   async #join(): Promise<void> {
     this.workload = this.#spawn(["join"]);
+    const heartbeat = setInterval(() => this.workload.kill("SIGHUP"), HEARTBEAT_MS).unref();
+    this.closed.then(() => clearInterval(heartbeat));
     let said: string | undefined = "";
     const environment = new Promise<string>((resolve) => {
       this.workload.stderr.setEncoding("utf8").on("data", (text: string) => {
