@@ -1,15 +1,15 @@
 #!/bin/bash
-# Usage: fetch.sh DIRECTORY   Puts a Docker engine, Compose, a Kubernetes API server and the image local/busybox:1 there.
+# Usage: fetch.sh DIRECTORY   Puts a Docker engine, Compose, a Kubernetes node and the image local/busybox:1 there.
 # Name that directory in COFFERDAM_LAB. Needs root, apt and micromamba.
 set -euo pipefail
 mkdir -p "$1" && cd "$1"
 
-if [[ ! -x debs/usr/sbin/dockerd || ! -x debs/usr/sbin/runc || ! -x debs/bin/busybox ]]; then
+if [[ ! -x debs/usr/sbin/dockerd || ! -x debs/usr/sbin/runc || ! -x debs/bin/busybox || ! -x debs/usr/lib/cni/ptp ]]; then
   apt-get update -qq || true
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-upgrade \
-    iproute2 iptables libdevmapper1.02.1 libseccomp2 libsystemd0 >/dev/null
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq -o DPkg::Lock::Timeout=300 --no-install-recommends --no-upgrade \
+    iproute2 iptables nftables libdevmapper1.02.1 libseccomp2 libsystemd0 >/dev/null
   # Unpacked, not installed: installing would start a daemon and replace the machine's own Docker client.
-  apt-get download -qq docker.io containerd runc busybox-static
+  apt-get download -qq docker.io containerd containernetworking-plugins runc busybox-static
   for package in ./*.deb; do dpkg-deb --extract "$package" debs; done
 fi
 
@@ -24,8 +24,8 @@ if [[ ! -f busybox.tar ]]; then
   tar -C image -cf busybox.tar .
 fi
 
-[[ -x kube/bin/kube-apiserver ]] ||
+[[ -x kube/bin/kube-apiserver && -x kube/bin/kubelet ]] ||
   micromamba create --yes --quiet --prefix "$PWD/kube" --override-channels --channel conda-forge \
-    kubernetes-server kubernetes-client etcd
+    kubernetes-server kubernetes-node kubernetes-client etcd
 [[ -x compose/bin/docker-compose ]] ||
   micromamba create --yes --quiet --prefix "$PWD/compose" --override-channels --channel conda-forge docker-compose

@@ -2,18 +2,35 @@
 # Usage: node.sh COMMAND...   Runs COMMAND beside a real one-node cluster, in network, mount, PID and cgroup namespaces
 # of their own. They have no route and a private /run, so neither can reach the machine's own cluster or engine.
 # Needs root, cgroup v1, a built dist/, and COFFERDAM_LAB set to a directory that fetch.sh has filled.
-# COMMAND gets KUBECONFIG, and COFFERDAM_LAB_NODE, the node's address. node-images.sh lists the images.
+# COMMAND gets KUBECONFIG, COFFERDAM_LAB_NODE (the node's address) and COFFERDAM_LAB_HELPER (the image of this build's
+# helper). node-images.sh lists the other images.
+# With no COMMAND the node stays up until this is ended, and later calls with the same COFFERDAM_LAB run beside that one.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
-if [[ $$ != 1 ]]; then
-  exec unshare --net --mount --pid --uts --cgroup --fork --kill-child --mount-proc bash "$0" "$@"
-fi
+namespaces=(--net --mount --pid --uts --cgroup)
+kept=$COFFERDAM_LAB/node.pid
 unset "${!KUBE@}" "${!DOCKER@}" "${!CONTAINERD@}" COFFERDAM_KUBERNETES {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
-export KUBECONFIG=/run/lab/kubeconfig COFFERDAM_LAB_NODE=10.77.0.1
-export PATH="$PATH:/usr/sbin:/sbin"
+export KUBECONFIG=/run/lab/kubeconfig KUBECACHEDIR=/run/lab/cache
+export PATH="$COFFERDAM_LAB/debs/usr/bin:$COFFERDAM_LAB/debs/usr/sbin:$COFFERDAM_LAB/kube/bin:$PATH:/usr/sbin:/sbin"
+COFFERDAM_LAB_HELPER=local/helper:$(sha256sum <"$here/../../../dist/cofferdam-helper" | cut -c-12)
+export COFFERDAM_LAB_HELPER
+
+if [[ $$ != 1 && -n ${COFFERDAM_LAB_NODE:-} ]]; then
+  [[ $(ctr -n k8s.io images list --quiet) == *"$COFFERDAM_LAB_HELPER"* ]] || "$here/node-images.sh" helper >/dev/null
+  exec "$@"
+fi
+export COFFERDAM_LAB_NODE=10.77.0.1
+if [[ $$ != 1 ]]; then
+  # The lock lasts as long as the node that it stands for.
+  if [[ -e $kept ]] && ! flock --shared --nonblock "$kept" true; then
+    read -r first _ <"/proc/$(<"$kept")/task/$(<"$kept")/children" || true
+    nsenter --target "$first" "${namespaces[@]}" sh -c 'until [ -e /run/lab/ready ]; do sleep 0.5; done'
+    exec nsenter --target "$first" "${namespaces[@]}" env --chdir "$PWD" bash "$0" "${@:-true}"
+  fi
+  if [[ $# == 0 ]]; then exec 9>>"$kept" && flock --wait 5 9 && echo $$ >"$kept"; fi
+  exec unshare "${namespaces[@]}" --fork --kill-child=TERM --mount-proc bash "$0" "$@"
+fi
 caller=$PWD
-tools="$COFFERDAM_LAB/debs/usr/bin:$COFFERDAM_LAB/debs/usr/sbin:$COFFERDAM_LAB/kube/bin"
-export PATH="$tools:$PATH"
 
 hostname node1
 ip link set lo up
@@ -65,9 +82,9 @@ clusters: [{ name: lab, cluster: { server: "https://$COFFERDAM_LAB_NODE:6443", c
 users: [{ name: admin, user: { token: "$token" } }]
 contexts: [{ name: admin, context: { cluster: lab, user: admin } }]
 CONFIG
-export KUBECACHEDIR=/run/lab/cache
 
 mkdir cni
+cp "$here/node-runsc.sh" runsc
 echo '{"cniVersion":"0.4.0","name":"lab","plugins":[{"type":"ptp","ipam":{"type":"host-local","subnet":"10.79.0.0/24","routes":[{"dst":"10.77.0.0/24"}]}}]}' >cni/lab.conflist
 cat >containerd.toml <<CONFIG
 version = 2
@@ -84,7 +101,7 @@ conf_dir = "/run/lab/cni"
 runtime_type = "io.containerd.runc.v2"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]
 runtime_type = "io.containerd.runc.v2"
-options = { BinaryName = "$here/node-runsc.sh" }
+options = { BinaryName = "/run/lab/runsc" }
 [plugins."io.containerd.internal.v1.opt"]
 path = "/run/lab/opt"
 CONFIG
@@ -105,7 +122,8 @@ evictionHard: { nodefs.available: "1%", imagefs.available: "1%" }
 imageGCHighThresholdPercent: 100
 makeIPTablesUtilChains: false
 oomScoreAdj: 0
-featureGates: { KubeletInUserNamespace: true }
+# Without cgroupsPerQOS, a kubelet that may resize pods crashes on one that has limits.
+featureGates: { KubeletInUserNamespace: true, InPlacePodVerticalScaling: false }
 CONFIG
 kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip $COFFERDAM_LAB_NODE >kubelet.log 2>&1 &
 kubelet=$! && disown
@@ -114,6 +132,9 @@ kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --flex-v
   --service-account-private-key-file=accounts.key --root-ca-file=certs/apiserver.crt >controllers.log 2>&1 &
 node "$here/node-policies.mjs" >policies.log 2>&1 &
 await "kubectl wait --for=condition=Ready node/node1 && kubectl get serviceaccount default"
+kubectl create -f - >/dev/null <<<'{"apiVersion":"node.k8s.io/v1","kind":"RuntimeClass","metadata":{"name":"gvisor"},"handler":"runsc"}'
+touch ready
 cd "$caller"
+[[ $# != 0 ]] || set -- sleep infinity
 "$@" <&0 &
 wait $!
