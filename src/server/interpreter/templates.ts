@@ -15,18 +15,16 @@ const template = z.strictObject({
 /** The value of the configuration's `templates` key. */
 export const templatesSchema = z.prefault(z.record(z.string(), template), {});
 
-/** What `e2b` and `@e2b/code-interpreter` ask for by default. The second is the first, unless it is defined itself. */
-function definitionOf(templates: Config["templates"], name: string): z.output<typeof template> | undefined {
-  if (Object.hasOwn(templates, name)) return templates[name];
-  if (name === "code-interpreter-v1") return definitionOf(templates, "base");
-  return name === "base" ? {} : undefined;
-}
+/** What `@e2b/code-interpreter` asks for. Unless it is defined, it is `base`, and so is served by that one's pool. */
+const INTERPRETER = "code-interpreter-v1";
 
 export function openTemplates(config: Config): Templates {
   return {
-    async find(tenant, name) {
-      const found = definitionOf(config.templates, name);
-      if (!found || found.tenants?.includes(tenant.name) === false) throw notFound("template", name);
+    async find(tenant, asked) {
+      const defined = new Map(Object.entries({ base: {}, ...config.templates } as Config["templates"]));
+      const name = asked === INTERPRETER && !defined.has(asked) ? "base" : asked;
+      const found = defined.get(name);
+      if (!found || found.tenants?.includes(tenant.name) === false) throw notFound("template", asked);
       return { name, ask: found.policy, offer: { image: found.image } };
     },
   };

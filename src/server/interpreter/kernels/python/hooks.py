@@ -12,6 +12,9 @@ def _matplotlib(module):
     # MPLBACKEND would reach child processes, which have no such backend.
     if not os.environ.get("MPLBACKEND"):
         module.rcParams["backend"] = "module://_cofferdam.figures"
+    # Every sandbox is new, so this notice would be in the first chart's stderr whenever the machine is busy.
+    fonts = sys.modules["logging"].getLogger("matplotlib.font_manager")
+    fonts.addFilter(lambda record: "building the font cache" not in str(record.msg))
 
 
 def _pillow(module):

@@ -7,6 +7,7 @@ import threading
 
 PIECE = 3900
 LARGEST_MESSAGE = 16 * 1024 * 1024
+MOST_VALUES = 1_000_000
 
 # Copies, so that a cell may redirect or close its own.
 OUTPUT, ERRORS = os.dup(1), os.dup(2)
@@ -39,6 +40,8 @@ def send(message, descriptor=OUTPUT):
     text = json.dumps(message, allow_nan=False, separators=(",", ":")).encode()
     if len(text) > LARGEST_MESSAGE:
         raise TooLarge("the result is larger than 16 MiB; write it to a file instead")
+    if sum(map(text.count, b",[{")) > MOST_VALUES:
+        raise TooLarge("the result has over a million values; write it to a file instead")
     flush()
     with _lock:
         for at in range(0, len(text), PIECE):
