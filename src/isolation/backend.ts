@@ -33,7 +33,7 @@ export interface View {
   /** Read-only: the layers of a directory, or a single file. */
   mounts: { target: string; lower: string[] }[];
   /** `source` is a directory that persists. Without it, the home is thrown away. */
-  home: { path: string; source?: string };
+  home: { path: string; source?: string; user?: string };
   /** Host directories and files to show read-only at their own paths. */
   toolchains: string[];
   /** By absolute path below /etc, or `~/` for the home. */

@@ -1,7 +1,10 @@
 /** The sandbox's /etc: made up, but for the host's entries that programs need and that hold no secret. */
 import { existsSync, readdirSync } from "node:fs";
 import { readInRoot } from "../in-root.ts";
+import type { View } from "./backend.ts";
 import { WORKLOAD_ID } from "./ids.ts";
+
+type Home = View["home"];
 
 export const USER = "agent";
 export const HOSTNAME = "cofferdam";
@@ -36,16 +39,16 @@ const NETWORK = {
   "/etc/resolv.conf": `nameserver ${RESOLVER}\n`,
 };
 const ROOT = { user: "root:x:0:0::/root:/bin/sh\n", group: "root:x:0:\n" };
-const GROUP = `${USER}:x:${WORKLOAD_ID}:\n`;
+const group = ({ user = USER }: Home) => `${user}:x:${WORKLOAD_ID}:\n`;
 
-const account = (home: string, shell: string) =>
-  `${USER}:x:${WORKLOAD_ID}:${WORKLOAD_ID}::${/[:\n]/.test(home) ? "/" : home}:${shell}\n`;
+const account = ({ path: home, user = USER }: Home, shell: string) =>
+  `${user}:x:${WORKLOAD_ID}:${WORKLOAD_ID}::${/[:\n]/.test(home) ? "/" : home}:${shell}\n`;
 
 /** An image keeps its own /etc, but for the network's files and the workload's account, which goes first so that it wins. */
-export function imageFiles(tree: string, home: string, isRoot: boolean) {
+export function imageFiles(tree: string, home: Home, isRoot: boolean) {
   const tables = {
     "/etc/passwd": [ROOT.user, account(home, "/bin/sh")],
-    "/etc/group": [ROOT.group, GROUP],
+    "/etc/group": [ROOT.group, group(home)],
   } as const;
   const accounts: Record<string, Buffer> = {};
   for (const [path, [root, own]] of Object.entries(tables)) {
@@ -55,10 +58,10 @@ export function imageFiles(tree: string, home: string, isRoot: boolean) {
   return { accounts, network: NETWORK };
 }
 
-export function madeUpFiles(home: string): Record<string, string> {
+export function madeUpFiles(home: Home): Record<string, string> {
   return {
     "/etc/passwd": `${ROOT.user}${account(home, "/bin/bash")}nobody:x:65534:65534::/:/bin/false\n`,
-    "/etc/group": `${ROOT.group}${GROUP}nogroup:x:65534:\n`,
+    "/etc/group": `${ROOT.group}${group(home)}nogroup:x:65534:\n`,
     ...NETWORK,
     "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n",
     // Debian's own would reset PATH, and so lose the toolchains in every login shell.

@@ -54,7 +54,7 @@ class Tree {
     this.#placeWritable();
     for (const { target, lower } of mounts) this.#inside.readOnly(target, lower, true);
     if (image) this.#placeOverImage(image);
-    else this.#placeFiles(madeUpFiles(this.#spec.home.path));
+    else this.#placeFiles(madeUpFiles(this.#spec.home));
     return [
       ["stage", this.#directory("stage", 0o700)],
       ["directory", "/proc"],
@@ -139,7 +139,7 @@ class Tree {
     const directories = [OWN_DIRECTORY, ...MOUNT_POINTS, home.path, ...Object.keys(this.#writable)];
     for (const target of [...directories, ...overlays.map(({ path }) => path)]) layer.directory(target);
     for (const { target, lower } of mounts) layer.mountPoint(target, lower[0] ?? "");
-    const { accounts, network } = imageFiles(tree, home.path, root);
+    const { accounts, network } = imageFiles(tree, home, root);
     for (const [target, content] of Object.entries(accounts)) layer.file(target, content, 0o644);
     const upper = join(scratch, IMAGE_LAYERS.upper);
     const mounted = [OWN_DIRECTORY, ...this.#mounted()];

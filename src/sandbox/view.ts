@@ -75,12 +75,14 @@ export async function composeView(sources: ViewSources) {
   const toolchains =
     image || remote ? { paths: [], env: image && imageEnvironment(image) } : findToolchains(workspace.path, command);
   const gateway = image ? trustInImage(sources.gateway, image) : sources.gateway;
-  const user = policy.root ? "root" : USER;
+  // Code written for E2B expects that directory to be the home of `user`, and its API points HOME there.
+  const isE2b = workspace.inside === "/home/user" && workspace.inside !== workspace.path;
+  const user = policy.root ? "root" : isE2b ? "user" : USER;
   const view: View = {
     image: image && { layers: [rootOf(image)], root: policy.root },
     overlays: workspace.roots,
     mounts,
-    home: { path: home, source: persistentHome(policy, workspace.path) },
+    home: { path: home, user, source: persistentHome(policy, workspace.path) },
     // A mount hides its secrets, so nothing may be laid over it.
     toolchains: toolchains.paths.filter((path) => !mounts.some(({ target }) => isWithin(path, target))),
     files: { ...workspace.setup.files, ...gateway.files, ...credentials.files },
@@ -89,6 +91,7 @@ export async function composeView(sources: ViewSources) {
   };
   const env = {
     ...(!remote && { SHELL: "/bin/bash", LANG: "C.UTF-8" }),
+    ...(isE2b && { CARGO_HOME: join(home, ".cargo") }),
     ...toolchains.env,
     ...{ HOME: home, USER: user, LOGNAME: user, COFFERDAM_RUN: id },
     ...workspace.setup.env,

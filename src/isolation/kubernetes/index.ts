@@ -32,7 +32,7 @@ export interface Placement extends Omit<Attachments, "release"> {
 }
 
 function filesOf({ home, seeds, files }: MachineSpec, id = WORKLOAD_ID): LooseFile[] {
-  const madeUp = madeUpFiles(home.path);
+  const madeUp = madeUpFiles(home);
   const accounts = ACCOUNTS.map((path) => [
     path,
     madeUp[path]?.replace(new RegExp(`(?<=:)${WORKLOAD_ID}(?=:)`, "g"), `${id}`),
