@@ -1,6 +1,8 @@
 /** Which sandbox and port a request is for, and the way in. */
 import type { Context } from "hono";
 import * as z from "zod/mini";
+import { stateDirectory } from "../../paths.ts";
+import type { Sandbox } from "../../sandbox/sandbox.ts";
 import type { Env, Services } from "../app.ts";
 import { ServerError } from "../errors.ts";
 import type { Entered, Hosted } from "../fleet/types.ts";
@@ -37,6 +39,13 @@ export async function enter({ fleet }: Services, caller: Caller, id: string): Pr
   throw new ServerError(501, `the ${entered.box.isolation} tier runs no Linux programs, which E2B's API needs`);
 }
 
+/** For a request that was under way when the run ended. */
+export async function gone(box: Sandbox): Promise<ServerError> {
+  const { ending, detail } = await box.ended;
+  const why = ending === "closed" ? "was killed or paused" : `has ended: ${detail ?? ending}`;
+  return new ServerError(502, `the sandbox ${why.replaceAll(stateDirectory(), "$COFFERDAM_HOME")}`);
+}
+
 /** The kernel passes at most 128 KiB in one variable. */
 export const variablesSchema = z.record(
   z.string().check(z.regex(/^[^=\0]+$/, "is no variable's name")),
@@ -44,6 +53,10 @@ export const variablesSchema = z.record(
 );
 
 /** For every program that a client starts. As on E2B, the home is where commands start and relative paths lead. */
-export function environmentOf({ data, inside }: Hosted): Record<string, string> {
-  return { HOME: inside, E2B_SANDBOX: "true", ...(data.envVars as Record<string, string> | undefined) };
+export function environmentOf({ data, inside }: Hosted, box?: Sandbox): Record<string, string> {
+  // What an image installed for its root lies in root's own home.
+  const home = box?.direct.isRoot ? undefined : { HOME: inside };
+  // Debian's pip would otherwise refuse to install anything.
+  const usual = { E2B_SANDBOX: "true", PIP_BREAK_SYSTEM_PACKAGES: "1" };
+  return { ...home, ...usual, ...(data.envVars as Record<string, string> | undefined) };
 }

@@ -10,6 +10,7 @@ import { CofferdamError, errnoOf, messageOf } from "../../errors.ts";
 import { hostMatches, isLocalhost } from "../../policy/egress/host.ts";
 import { expandPath } from "../../policy/layer.ts";
 import type { Config } from "../config.ts";
+import { routeUpgrades } from "../e2b/upgrades.ts";
 
 const isLoopback = (address: string) => ipaddr.process(address).range() === "loopback";
 
@@ -47,6 +48,7 @@ export function createListener({ listen, capacity, base }: Config, handle: Reque
     const fix = "Give a PEM certificate and its unencrypted key.";
     throw new CofferdamError("policy", `cannot set up TLS: ${messageOf(cause)}`, { fix, cause });
   }
+  routeUpgrades(server, handle);
   // Clients drop an idle connection sooner, and so never send on one that is being closed.
   return Object.assign(server, {
     headersTimeout: patience,
