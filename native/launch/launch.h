@@ -90,6 +90,8 @@ void pause_processes(unsigned milliseconds);
 /* watchdog.c */
 enum { WATCHDOG_PERIOD_MS = 50 };
 void watchdog_open(void);
+/* Counted from now, where 0 is no limit. */
+void watchdog_limit_time(uint64_t milliseconds);
 /* What the sandbox had written at the last walk. */
 uint64_t watchdog_disk(void);
 /* Sees to the limits that slow or refuse a workload. `last` is set once it has ended. */

@@ -58,6 +58,9 @@ bool obey_supervisor(pid_t engine) {
     } else if (text[at] == '?') {
       tell("{\"type\":\"usage\",\"cpu\":%" PRIu64 ",\"memory\":%" PRIu64 ",\"disk\":%" PRIu64 "}",
            measure_processes().cpu_ms, measure_memory(true), watchdog_disk());
+    } else if (text[at] == '@') {
+      watchdog_limit_time(argument);
+      answer(0);
     } else if (text[at] == '+') {
       kill(engine, SIGUSR2);
       answer(0);

@@ -16,10 +16,12 @@ static struct counter {
   int fd;
 } counters[4];
 static size_t counter_count;
-static uint64_t opened, used;
+static uint64_t deadline, used;
+
+void watchdog_limit_time(uint64_t milliseconds) { deadline = milliseconds ? now_ms() + milliseconds : 0; }
 
 void watchdog_open(void) {
-  opened = now_ms();
+  watchdog_limit_time(plan_number("watch-milliseconds"));
   EACH_STEP(step, "counter") {
     if (counter_count == sizeof counters / sizeof *counters) die("too many counters");
     int fd = MUST(open(step->word[2], O_RDONLY | O_CLOEXEC), "open %s", step->word[2]);
@@ -89,10 +91,7 @@ void watchdog_check(bool last) {
 }
 
 /* The supervisor keeps the time itself. This holds when it is stopped, or busy with something else. */
-static bool over_time(void) {
-  uint64_t limit = plan_number("watch-milliseconds");
-  return limit && now_ms() - opened > limit;
-}
+static bool over_time(void) { return deadline && now_ms() > deadline; }
 
 const char *watchdog_verdict(bool last) {
   return over_memory() ? "memory" : over_disk(last) ? "disk" : !last && over_time() ? "timeout" : NULL;

@@ -36,7 +36,7 @@ type Report =
   | { type: "limit"; limit: Limit };
 
 /** What the keeper can be told. native/launch/supervisor.c has the same characters. */
-const ORDERS = { pause: "<", resume: ">", reset: "~", save: "#", goOn: "+" };
+const ORDERS = { pause: "<", resume: ">", reset: "~", save: "#", goOn: "+", limitTime: "@" };
 
 export interface Launched extends Machine {
   /** Gives the keeper's answer, or undefined if the sandbox ended first. */
@@ -169,6 +169,7 @@ export async function launch(spec: MachineSpec, engine: Engine): Promise<Launche
       pause,
       resume,
       usage,
+      limitTime: (ms) => void order("limitTime", (ms + TIMEOUT_MARGIN_MS).toString(16).padStart(16, "0")),
       flush: records.flush,
       stop: () => helper.stop(),
     };

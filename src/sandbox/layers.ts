@@ -183,6 +183,10 @@ export class Layers {
     };
   }
 
+  isRevoked(): boolean {
+    return this.#broker?.hasEnded() ?? false;
+  }
+
   readonly levers: Levers = {
     cut: () => {
       this.#network?.cut();

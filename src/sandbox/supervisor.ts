@@ -43,6 +43,8 @@ import {
 import type { Ending, Receipt, SandboxOptions, SnapshotOptions } from "./types.ts";
 
 const HOUR = 3_600_000;
+/** One that nobody takes from its pool is closed after this long. */
+const SHELF_LIFE = HOUR;
 const KILLED = 137;
 const exitCodeFor = (ending: Ending) => (ending === "timeout" ? TIMED_OUT : ending === "failed" ? 125 : KILLED);
 
@@ -59,6 +61,7 @@ export class Supervisor {
   readonly #onApproval: SandboxOptions["onApproval"];
   readonly #trigger: SandboxOptions["trigger"];
   readonly #aside: boolean | undefined;
+  readonly #ahead: boolean | undefined;
   readonly #limits: Policy["limits"] & { timeout: number };
   readonly #began = performance.now();
   readonly #tally = new Tally();
@@ -90,6 +93,7 @@ export class Supervisor {
     this.#command = options.command;
     this.#trigger = options.trigger;
     this.#aside = options.aside;
+    this.#ahead = options.ahead;
     const traceparent = checkTraceparent(options.traceparent);
     this.#onApproval = options.onApproval;
     this.#onTripwire = options.onTripwire;
@@ -111,10 +115,11 @@ export class Supervisor {
       pause: () => this.#starting.then(() => this.setPaused(true)),
       end: ({ ending, detail }) => this.end(ending, detail),
     });
+    const timeout = this.#limits.timeout + (options.ahead ? SHELF_LIFE : 0);
     this.#layers = new Layers({
       ...{
         id,
-        policy: { ...policy, limits: this.#limits },
+        policy: { ...policy, limits: { ...this.#limits, timeout } },
         backend: this.backend,
         cgroups,
         command: options.command,
@@ -192,13 +197,30 @@ export class Supervisor {
     this.log.record({ type: "policy", action: "enforce", ...enforced, emulated, image });
     if (machine.checks) this.log.record({ type: "policy", action: "verify", checks: machine.checks });
     if (emulated) this.#describe({ emulated });
-    if (limits.timeout !== Infinity) this.#timer = setTimeout(() => this.#onLimit("timeout"), limits.timeout);
     if (this.#onApproval) assembly.authorization.approvals.listen("callback", this.#onApproval);
     // Only now can it be checked for the run's credentials.
     const trigger = this.#trigger;
     if (trigger) this.log.root = this.log.record(stepEvent({ trigger }, this.log, assembly.refuseSecrets));
-    if (!this.#aside) markLast(this.id);
+    if (this.#ahead) this.#timer = setTimeout(() => this.end("closed"), SHELF_LIFE);
+    else this.#startClock();
     this.#running = { ...assembly, programs: new Programs(assembly, this.log, () => this.#requireAwake()) };
+  }
+
+  #startClock(): void {
+    const { timeout } = this.#limits;
+    if (timeout !== Infinity) this.#timer = setTimeout(() => this.#onLimit("timeout"), timeout);
+    if (!this.#aside) markLast(this.id);
+  }
+
+  /** For one that was started ahead, as it is taken. False if a new one would be refused, or this one has ended. */
+  begin(): boolean {
+    if (this.isOver || this.paused || this.#layers.isRevoked()) return false;
+    const { timeout } = this.#limits;
+    this.log.record({ type: "policy", action: "timeout", parent: 1, limits: { timeout } });
+    if (timeout !== Infinity) this.#live().machine.limitTime?.(timeout);
+    clearTimeout(this.#timer);
+    this.#startClock();
+    return true;
   }
 
   #describe(change: Partial<RunInfo>): void {
