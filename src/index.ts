@@ -19,6 +19,7 @@ export { loadPolicy } from "./policy/load.ts";
 export type * from "./policy/types.ts";
 export type { FileInfo, Files } from "./sandbox/files.ts";
 export { type Killed, type KillOptions, type KillTarget, kill } from "./sandbox/kill.ts";
+export { type PoolOptions, SandboxPool } from "./sandbox/pool.ts";
 export { Sandbox } from "./sandbox/sandbox.ts";
 export type { RemotePolicy, Server } from "./sandbox/side.ts";
 export type * from "./sandbox/types.ts";

@@ -85,6 +85,10 @@ export class Broker implements CredentialPort {
     this.setup = this.#bindings.setup;
   }
 
+  hasEnded(): boolean {
+    return this.#ended() !== undefined;
+  }
+
   /** Why nothing may be attached any more. It looks for a revocation each time, so that no request outruns one. */
   #ended(): string | undefined {
     if (this.#end) return this.#end;

@@ -110,6 +110,8 @@ export interface Machine {
   /** Stops every process, from outside. `launch` provides both. */
   pause(): Promise<void>;
   resume(): Promise<void>;
+  /** Has the watchdog count so many milliseconds from now, in place of the timeout that it started with. */
+  limitTime?(ms: number): void;
   /** Undefined once it has ended. */
   usage?(): Promise<Usage | undefined>;
   /** Settles once the recording has heard of all that the workload has done so far. */

@@ -57,6 +57,7 @@ export async function startLocal(policy: Policy, options: SandboxOptions): Promi
       flush: () => boundary.flush(),
       isOver: () => supervisor.isOver,
       setTimeout: (ms) => supervisor.setTimeout(ms),
+      begin: () => supervisor.begin(),
       watch(changed) {
         log.listen({ event: changed });
         approvals.listen("callback", () => void changed());

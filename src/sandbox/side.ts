@@ -31,6 +31,8 @@ export interface Gate extends Pick<Authorization, "authorize" | "observe">, Pick
   flush(): unknown;
   isOver(): boolean;
   setTimeout(ms: number): void;
+  /** Starts the time of one that has waited in a pool. False if it is no longer fit for use. */
+  begin(): boolean;
   /** Hears, until the run ends, that the log has grown or an action is held. */
   watch(changed: () => void): void;
 }

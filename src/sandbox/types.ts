@@ -29,6 +29,8 @@ export interface SandboxOptions extends Origin {
   onTripwire?(alert: Alert): void;
   /** @internal It is a check of ours, so `last` goes on meaning the run before. */
   aside?: boolean;
+  /** @internal It waits in a pool, and its time starts when it is taken. */
+  ahead?: boolean;
   /** @internal The workspace is a directory of the server's, and appears at this path. */
   inside?: string;
   /** @internal Sees what the sandbox wrote outside the workspace, once nothing runs any more. */
