@@ -1,11 +1,9 @@
 // `npm run bench [-- PART...]`: measures Cofferdam beside srt, and exits with 1 if a target is missed.
-import { readdirSync, readFileSync } from "node:fs";
-import { availableParallelism, cpus, loadavg, release } from "node:os";
-import { join } from "node:path";
+import { readdirSync } from "node:fs";
 import { attempt, SetupError } from "../scripts/lib/process.mjs";
 import { build, install } from "../scripts/lib/setup.mjs";
 import { TO_BENCHMARK } from "../scripts/lib/system.mjs";
-import { SRT, setStage } from "./stage.mjs";
+import { setStage } from "./stage.mjs";
 
 /** Each function that a file in parts/ exports is a part. */
 const PARTS = {};
@@ -26,10 +24,8 @@ await attempt(async () => {
   await install(TO_BENCHMARK);
   if (!process.env.BENCH_BUILT) build();
 
-  const { version } = JSON.parse(readFileSync(join(SRT, "package.json"), "utf8"));
-  const machine = `${availableParallelism()} × ${cpus()[0]?.model}, load ${loadavg()[0].toFixed(1)}`;
-  console.log(`${machine}; Linux ${release()}, Node ${process.version}, srt ${version}. Medians, with their range.`);
   const stage = await setStage();
+  console.log(`${stage.machine}. Medians.`);
   const targets = [];
   try {
     for (const name of names) {

@@ -1,15 +1,21 @@
 // What every measurement shares: a server, an empty workspace, and the ways to run a command that are compared.
 import { fork, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { availableParallelism, cpus, loadavg, release, tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { selfSigned } from "../scripts/lib/certificate.mjs";
 import { CLI, ROOT, SetupError } from "../scripts/lib/process.mjs";
 
 const HOST = "bench.example.test";
-export const SRT = join(ROOT, "node_modules/@anthropic-ai/sandbox-runtime");
+const SRT = join(ROOT, "node_modules/@anthropic-ai/sandbox-runtime");
+
+function describeMachine() {
+  const { version } = JSON.parse(readFileSync(join(SRT, "package.json"), "utf8"));
+  const processors = `${availableParallelism()} × ${cpus()[0]?.model}, load ${loadavg()[0].toFixed(1)}`;
+  return `${processors}; Linux ${release()}, Node ${process.version}, srt ${version}`;
+}
 
 export async function setStage() {
   const directory = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
@@ -57,6 +63,8 @@ export async function setStage() {
 
   // A route is a way to run a command, and the curl command and address by which that reaches the server.
   return {
+    machine: describeMachine(),
+    directory,
     direct: { launcher: [], curl, url: local },
     srtProxy: { launcher: srt, curl: `${curl} --noproxy ""`, url: local },
     srtTunnel: { launcher: srt, curl: `${curl} --noproxy "" --proxytunnel`, url: local },

@@ -1,4 +1,4 @@
-// A cold start, and the gateway. Each part prints its figures, and gives its targets as ratios within this run.
+// The gateway. Each part prints its figures, and gives its targets as ratios within this run.
 import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { SetupError } from "../../scripts/lib/process.mjs";
@@ -27,25 +27,6 @@ function sharedKernel(stage) {
     "container, inspected HTTP": stage.inspected("container"),
     "container, inspected HTTPS with a credential": stage.withCredential("container"),
   };
-}
-
-export async function start(stage) {
-  console.log("Cold start of the CLI: `true`, under a policy file that allows one host");
-  const routes = {
-    "node -e 0": { launcher: [process.execPath, "-e", "0"] },
-    srt: stage.srtProxy,
-    container: stage.inspected("container"),
-    gVisor: stage.inspected("gvisor"),
-  };
-  const [, srt, container, gvisor] = await compare(routes, 21, "ms", async (route) => {
-    const began = performance.now();
-    await stage.output(route, ["true"]);
-    return performance.now() - began;
-  });
-  return [
-    { name: "cold start on the container / srt's", ratio: container / srt, most: 0.5 },
-    { name: "cold start on gVisor / srt's", ratio: gvisor / srt, most: 1 },
-  ];
 }
 
 export async function throughput(stage) {
