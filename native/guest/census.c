@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+unsigned long census_limit;
+
 static unsigned long count_tasks(void) {
   unsigned long tasks = 0;
   DIR *processes = opendir("/proc");

@@ -228,7 +228,7 @@ int guest_main(int argc, char **argv) {
   limit(RLIMIT_FSIZE, argv[2]);
   on_gvisor = argc > 3;
   on_old_gvisor = on_gvisor && !strcmp(argv[3], "old-gvisor");
-  unsigned long watched_limit = argc > 3 ? strtoul(argv[1], NULL, 10) : 0;
+  unsigned long watched_limit = census_limit ?: argc > 3 ? strtoul(argv[1], NULL, 10) : 0;
   sigset_t blocked;
   sigfillset(&blocked);
   sigprocmask(SIG_BLOCK, &blocked, NULL);

@@ -44,6 +44,8 @@ int spawn(struct process *process, struct words *request, bool edit_lines);
 /* census.c: whether gVisor holds `limit` processes and threads. It counts only when a count is due. */
 enum { CENSUS_PERIOD_MS = 250 };
 bool is_full(unsigned long limit);
+/* Set in a pod, where no kernel tells the host: the count to report, which is below the limit that is shared. */
+extern unsigned long census_limit;
 
 /* terminal.c: returns in a child, in the terminal's foreground. The caller's process stays to serve the terminal. */
 void serve_terminal(int keys, int master);

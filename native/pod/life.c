@@ -1,4 +1,5 @@
 /* How the pod's two containers start, meet their supervisor, and end when it has gone. */
+#include "guest/guest.h"
 #include "pod.h"
 
 #include <errno.h>
@@ -7,6 +8,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -85,7 +87,7 @@ static void *obey(void *argument) {
   return NULL;
 }
 
-/* The arguments after the first are the guest's. */
+/* The first argument is how many tasks fill this container. The rest are the guest's. */
 int pod_init(int seconds, int argc, char **argv) {
   if (getpid() != 1) die("the workload's container shares its processes with another");
   int peer = await_supervisor(&INIT, seconds), channel[2];
@@ -106,6 +108,7 @@ int pod_init(int seconds, int argc, char **argv) {
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, NULL);
   if ((errno = pthread_create(&(pthread_t){0}, NULL, obey, (void *)(intptr_t)peer))) die("start a thread");
+  census_limit = strtoul(argv[0], NULL, 10);
   return guest_main(argc, argv);
 }
 

@@ -96,6 +96,8 @@ export interface Machine {
   gone: Promise<void>;
   /** A microVM that runs without KVM. */
   emulated?: boolean;
+  /** What it refuses without telling the log, for the receipt. */
+  unrecorded?: string[];
   /** What was verified before any workload could start, for the log. */
   checks?: Record<string, boolean>;
   /**

@@ -72,6 +72,7 @@ export class Boundary {
   /** A snapshot copies the watched files while the workload is still, and that is no read of the workload's. */
   attend(machine: Machine): Machine {
     this.#machine = machine;
+    for (const what of machine.unrecorded ?? []) this.unrecorded.add(what);
     const still = async (change: number) => {
       await machine.flush();
       this.#stills += change;

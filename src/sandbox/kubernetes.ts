@@ -1,5 +1,5 @@
 /** Wires a pod to the run's gateway and workspace. docs/kubernetes.md describes the whole. */
-import { dirname } from "node:path";
+import { dirname, resolve } from "node:path";
 import { RESOLVER_ADDRESS } from "../egress/dns.ts";
 import type { Gateway } from "../egress/index.ts";
 import { CofferdamError } from "../errors.ts";
@@ -11,6 +11,7 @@ import {
   kubernetesSettings,
   requireFitForPod,
 } from "../policy/kubernetes.ts";
+import { expandPath } from "../policy/layer.ts";
 import type { Policy } from "../policy/types.ts";
 import type { Workspace } from "../state/workspace/index.ts";
 import { RemoteWorkspace } from "./remote-workspace.ts";
@@ -29,6 +30,8 @@ interface Parts {
 export interface RemoteBackend extends Omit<Backend, "start"> {
   /** Files with the cluster's credentials, which the sandbox must not see. */
   hostPaths: string[];
+  /** They choose the runtime and the kubeconfig, which can name a program, so `apply` holds a change to them back. */
+  settingsFiles: string[];
   start(spec: MachineSpec, parts: Parts): ReturnType<Backend["start"]>;
 }
 
@@ -93,7 +96,13 @@ export function kubernetesBackend(
       snapshots: "none",
       placement: "kubernetes",
     },
-    hostPaths: (settings.kubeconfig ? [settings.kubeconfig] : process.env.KUBECONFIG?.split(":").filter(Boolean)) ?? [],
+    hostPaths:
+      (settings.kubeconfig
+        ? [settings.kubeconfig]
+        : process.env.KUBECONFIG?.split(":")
+            .filter(Boolean)
+            .map((path) => resolve(path))) ?? [],
+    settingsFiles: typeof given === "string" ? [expandPath(given, process.cwd())] : [],
     start: (spec, parts) => start(spec, parts, settings),
   };
 }

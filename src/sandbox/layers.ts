@@ -148,7 +148,7 @@ export class Layers {
       ...policy.workspace,
       inside: this.#options.inside,
       hide: secrets,
-      protect: [policy.source ?? [], hostFilesOf(policy)].flat(),
+      protect: [policy.source ?? [], hostFilesOf(policy), remote ? backend.settingsFiles : []].flat(),
       directory: workspaceOf(this.#directory),
       from: (await restoration?.unpack(scratch)) ?? from,
       exactly: restoration?.memory,

@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { held, outcomes, PATIENT } from "../support/approvals.ts";
 import { startUpstream } from "../support/upstream.ts";
-import { CLI, cli, directory, logOf, on, STATE, sandbox, startCli, TIERS } from "./harness.ts";
+import { CLI, cli, directory, logOf, on, pods, STATE, sandbox, startCli, TIERS } from "./harness.ts";
 
 const api = await startUpstream({ protocol: "http" });
 const egress = { ...api.egress, allow: [`GET ${api.authority}`], ask: [`POST ${api.authority}`] };
@@ -17,7 +17,7 @@ describe.each(TIERS)("on %s", (tier) => {
   let box: Awaited<ReturnType<typeof sandbox>>;
   beforeAll(async () => {
     const authorization = { allow: [{ tool: "Read" }], deny: [{ tool: "Delete" }] };
-    const policy = { egress, authorization, approvals: { hook: true }, mounts: [dirname(CLI)] };
+    const policy = { egress, authorization, approvals: { hook: true }, mounts: pods.processesOf ? [] : [dirname(CLI)] };
     box = await sandbox(tier, policy, { shared: true });
   });
 

@@ -13,6 +13,8 @@ import { removeTree } from "../../src/state/workspace/helper.ts";
 export { Sandbox };
 /** COFFERDAM_TEST_TIERS runs the whole suite on others, such as the emulated microVM, which is too slow for every run. */
 export const TIERS = process.env.COFFERDAM_TEST_TIERS?.split(",") ?? ["container", "gvisor"];
+/** test/kubernetes/conformance.ts fills it in, when every sandbox is a pod. */
+export const pods: { processesOf?: (id: string) => string[] } = {};
 export const IS_ROOT = process.getuid?.() === 0;
 export const CLI = fileURLToPath(new URL("../../dist/cofferdam.cjs", import.meta.url));
 
@@ -97,7 +99,7 @@ function ownCgroups() {
   return [...new Set(roots.flatMap(({ path }) => groups.map((group) => join(path, group))))];
 }
 
-function readProcesses(file) {
+export function readProcesses(file) {
   return listing("/proc").flatMap((pid) => {
     try {
       return /^\d+$/.test(pid) ? [[pid, readFileSync(`/proc/${pid}/${file}`, "utf8")]] : [];
@@ -109,6 +111,7 @@ function readProcesses(file) {
 
 /** A run's processes on the host: those in whose mount table its directory shows, and all that descend from them. */
 export function processesOf(id) {
+  if (pods.processesOf) return pods.processesOf(id);
   const found = new Set(
     readProcesses("mountinfo").flatMap(([pid, table]) => (table.includes(`/runs/${id}/`) ? [pid] : [])),
   );

@@ -4,8 +4,9 @@ import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { upstream } from "../egress/gateway.ts";
 import { startTinyproxy } from "../egress/tinyproxy.ts";
-import { cli, directory, logOf, on, sandbox, TIERS } from "./harness.ts";
+import { cli, directory, logOf, on, pods, sandbox, TIERS } from "./harness.ts";
 
+const MADE_UP = pods.processesOf ? "127.19" : "198.19";
 const ofType = (box, type) => box.events().filter((event) => event.type === type);
 const policyFile = (policy) => join(directory({ "policy.json": JSON.stringify(policy) }), "policy.json");
 
@@ -29,10 +30,12 @@ describe.each(TIERS)("on %s", (tier) => {
 
   test("with no egress key, a name gets a made-up address and one event, and its connection is refused", async () => {
     const box = await sandbox(tier);
-    expect((await box.sh("getent ahosts data.denied.test")).stdout).toMatch(/^198\.19\.0\.1 /);
+    expect((await box.sh("getent ahosts data.denied.test")).stdout).toMatch(new RegExp(`^${MADE_UP}.0.1 `));
     const [lookUp, ...more] = ofType(box, "dns");
     expect([lookUp, more]).toMatchObject([{ decision: "deny", target: "data.denied.test" }, []]);
-    expect((await box.sh("RES_OPTIONS=use-vc getent ahosts over-tcp.denied.test")).stdout).toMatch(/^198\.19\.0\.2 /);
+    expect((await box.sh("RES_OPTIONS=use-vc getent ahosts over-tcp.denied.test")).stdout).toMatch(
+      new RegExp(`^${MADE_UP}.0.2 `),
+    );
 
     expect((await box.sh("curl -sS https://data.denied.test/")).stdout).toContain("no rule allows it");
     const refusal = { decision: "deny", target: "data.denied.test:443", rule: "data.denied.test" };
@@ -43,9 +46,9 @@ describe.each(TIERS)("on %s", (tier) => {
     const api = await upstream({ protocol: "http" });
     const box = await sandbox(tier, { egress: api.egress });
     // The address is in the gateway's own made-up range.
-    const bare = await box.sh(`curl -sS -m 20 -H 'Host: ${api.authority}' http://198.19.200.1:${api.port}/`);
+    const bare = await box.sh(`curl -sS -m 20 -H 'Host: ${api.authority}' http://${MADE_UP}.200.1:${api.port}/`);
     expect([7, 52, 55, 56]).toContain(bare.exitCode);
-    expect(ofType(box, "egress")).toMatchObject([{ decision: "deny", target: `198.19.200.1:${api.port}` }]);
+    expect(ofType(box, "egress")).toMatchObject([{ decision: "deny", target: `${MADE_UP}.200.1:${api.port}` }]);
     expect((await box.sh(`curl -sS http://localhost:${api.port}/`)).exitCode).toBe(7);
     expect(api.connections()).toBe(0);
     expect((await box.sh(`curl -sS ${api.url}/`)).stdout).toBe("ok");

@@ -8,6 +8,8 @@ import { inWords } from "./reasons.ts";
 import type { Site } from "./site.ts";
 
 const EXTENSIONS = "extensions.agents.x-k8s.io/v1beta1";
+/** The label by which the controller finds one Sandbox's pod. */
+export const NAME_HASH = "agents.x-k8s.io/sandbox-name-hash";
 const POD_NAME = "agents.x-k8s.io/pod-name";
 
 interface Request {

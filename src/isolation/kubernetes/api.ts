@@ -17,6 +17,8 @@ import { CofferdamError, errnoOf, messageOf } from "../../errors.ts";
 import { printable } from "../../text.ts";
 
 const CALL_MS = 15_000;
+/** A watch gets a bookmark about once a minute, so a longer silence is a connection that died unannounced. */
+const SILENCE_MS = 150_000;
 const MOST_TRIES = 6;
 const PAGE = 500;
 /** A field that the server does not know would otherwise be dropped, and with it a guard. */
@@ -42,6 +44,10 @@ export class ApiError extends CofferdamError {
 }
 
 export const hasStatus = (error: unknown, status: number) => error instanceof ApiError && error.status === status;
+
+/** It names the version that it was made for, so after a conflict its sender has to read again. */
+const isConditional = (body: KubernetesObject & V1DeleteOptions = {}) =>
+  Boolean(body.metadata?.resourceVersion ?? body.preconditions);
 
 function loadConfig({ kubeconfig, context }: Access): KubeConfig {
   const config = new KubeConfig();
@@ -81,13 +87,13 @@ export class Api {
     await this.config.applyToHTTPSOptions(options);
     if (!this.config.getCurrentCluster()?.proxyUrl) options.agent = this.#agent;
     return new Promise<IncomingMessage>((resolve, reject) => {
-      request(this.server.replace(/\/$/, "") + path, options, resolve)
-        .on("error", reject)
-        .end(payload);
+      const sent = request(this.server.replace(/\/$/, "") + path, options, resolve);
+      sent.setTimeout(SILENCE_MS, () => sent.destroy(new Error("it fell silent")));
+      sent.on("error", reject).end(payload);
     });
   }
 
-  /** Tries again after a 429, a 503, a conflict over a version, or a connection that had gone stale. */
+  /** Tries again when the server is busy, after a conflict that a second try can pass, or on a connection gone stale. */
   async call<T>(method: string, path: string, body?: object, type?: string): Promise<T> {
     const signal = AbortSignal.timeout(CALL_MS);
     const began = performance.now();
@@ -110,7 +116,8 @@ export class Api {
       const { statusCode = 0, headers } = response;
       if (statusCode < 300) return answer as T;
       const wait = (Number(headers["retry-after"]) * 1000 || 25 * 2 ** tries) * (1 + Math.random() / 4);
-      const mayPass = statusCode === 429 || statusCode === 503 || answer.reason === "Conflict";
+      const isBusy = statusCode === 429 || statusCode === 503 || (statusCode >= 500 && "retry-after" in headers);
+      const mayPass = isBusy || (answer.reason === "Conflict" && !isConditional(body));
       if (!mayPass || tries === MOST_TRIES || performance.now() - began + wait > CALL_MS) {
         throw new ApiError(`${method} ${path.split("?")[0]}`, statusCode, answer);
       }

@@ -100,6 +100,7 @@ export async function attach(pod: Pod, { on, limits, policy }: MachineSpec, part
       ...{ memory: "cgroup", pids: policy.isolation === "gvisor" ? "gvisor" : "rlimit", disk: "watchdog" },
       ...(limits.cpus && { cpus: "cgroup" }),
     },
+    unrecorded: ["connections to a bare address, or to a port that no rule names"],
     checks: { "canary-is-up": true, "canary-is-unreachable": true, "gateway-is-reachable": true },
     async pause() {
       relaying.kill("SIGSTOP");

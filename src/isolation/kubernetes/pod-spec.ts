@@ -1,6 +1,6 @@
 /** The pod. native/pod/pod.h says what its two containers do. Pure, but for the choice of a uid. */
 import { randomInt } from "node:crypto";
-import type { V1PodSpec } from "@kubernetes/client-node";
+import type { V1Container, V1PodSpec } from "@kubernetes/client-node";
 import { isWithin } from "../../paths.ts";
 import type { KubernetesSettings } from "../../policy/kubernetes.ts";
 import type { Policy } from "../../policy/types.ts";
@@ -13,7 +13,7 @@ export const HELPER = "/cofferdam-helper";
 /** In the helper's container: its copy of itself, and by number the files that the workload's container mounts. */
 export const SHARED = "/.cofferdam-shared";
 /** The guest's two threads and the helper's programs have the workload's uid, and count against its limit. */
-const OWN_TASKS = 7;
+const [GUEST_TASKS, HELPER_TASKS] = [2, 5];
 const MIB = 1 << 20;
 
 /** All that is fixed when a pod is made. Sandboxes of one shape can take the same warm pods. */
@@ -63,7 +63,13 @@ export function podSpec(
     resources: { requests: { cpu: "10m", memory: "16Mi" }, limits: { cpu: "1", memory: "192Mi" } },
     securityContext: { ...LOCKED, readOnlyRootFilesystem: true },
   };
-  const guest = [patience, limits.pids + OWN_TASKS, limits.disk, ...(tier === "gvisor" ? [tier] : [])];
+  const guest = [
+    patience,
+    limits.pids + GUEST_TASKS,
+    limits.pids + GUEST_TASKS + HELPER_TASKS,
+    limits.disk,
+    ...(tier === "gvisor" ? [tier] : []),
+  ];
   const workload = {
     name: "workload",
     image,
@@ -108,4 +114,18 @@ export function podSpec(
     containers: [helper, workload],
     volumes: ["shared", ...writable.map(({ name }) => name)].map((name) => ({ name, emptyDir: {} })),
   };
+}
+
+/** What an admission webhook or a controller has done to the pod that would weaken it, read back from the cluster. */
+export function alterationIn(spec: V1PodSpec, { tier }: Shape, settings: KubernetesSettings): string | undefined {
+  const { containers, initContainers = [], volumes = [], runtimeClassName } = spec;
+  const wanted = settings.runtimeClasses[tier];
+  if (wanted && runtimeClassName !== wanted) return `the RuntimeClass ${runtimeClassName ?? "of its default"}`;
+  const [stranger] = [...initContainers, ...containers.filter(({ name }) => !["helper", "workload"].includes(name))];
+  if (stranger) return `the container ${stranger.name}`;
+  const volume = volumes.find(({ emptyDir, configMap, downwardAPI }) => !(emptyDir ?? configMap ?? downwardAPI));
+  if (volume) return `the volume ${volume.name}`;
+  const holdsSecret = ({ env = [], envFrom = [] }: V1Container) =>
+    env.some(({ valueFrom }) => valueFrom?.secretKeyRef) || envFrom.some(({ secretRef }) => secretRef);
+  return containers.some(holdsSecret) ? "variables from a secret" : undefined;
 }

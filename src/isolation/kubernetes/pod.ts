@@ -3,9 +3,10 @@ import { randomBytes } from "node:crypto";
 import type { CoreV1Event, V1Pod } from "@kubernetes/client-node";
 import { CofferdamError } from "../../errors.ts";
 import { formatDuration } from "../../policy/units.ts";
-import { claimPod, requestSandbox } from "./agent-sandbox.ts";
+import { printable } from "../../text.ts";
+import { claimPod, NAME_HASH, requestSandbox } from "./agent-sandbox.ts";
 import { LABELS } from "./objects.ts";
-import { podSpec, type Shape } from "./pod-spec.ts";
+import { alterationIn, podSpec, type Shape } from "./pod-spec.ts";
 import { failureOf, inWords, isRunning, unschedulable } from "./reasons.ts";
 import { Session } from "./session.ts";
 import type { Site } from "./site.ts";
@@ -35,7 +36,7 @@ export class Pod {
   constructor(site: Site, shape: Shape) {
     this.site = site;
     this.#shape = shape;
-    this.#kind = !site.hasController ? "pods" : site.settings.warm > 0 ? "sandboxclaims" : "sandboxes";
+    this.#kind = site.claims(shape) ? "sandboxclaims" : site.hasController ? "sandboxes" : "pods";
     this.path = site.path(this.#kind, this.name);
   }
 
@@ -43,9 +44,10 @@ export class Pod {
     return this.site.pods.get(this.name);
   }
 
-  /** They select this pod alone: the controller adds one that is unique, too. */
+  /** They select this pod alone. A claimed one was made without ours, and others of the controller's come and go. */
   get labels(): Record<string, string> {
-    return this.state?.metadata?.labels ?? { [LABELS.pod]: this.name };
+    const key = this.#kind === "sandboxclaims" ? NAME_HASH : LABELS.pod;
+    return { [key]: this.state?.metadata?.labels?.[key] ?? this.name };
   }
 
   /** Without `use`, it is a warm one, to be assigned later. */
@@ -67,12 +69,20 @@ export class Pod {
         },
       );
     }
+    const alteration = alterationIn(this.state?.spec ?? { containers: [] }, this.#shape, settings);
+    if (alteration) {
+      throw new CofferdamError("isolation", `the cluster gave the sandbox's pod ${printable(alteration)}`, {
+        fix: `Exempt the namespace ${namespace} from the admission webhook or policy that does that.`,
+      });
+    }
     await this.session.open(api, namespace, this.name);
   }
 
-  /** Gives a warm pod its run and its deadline, which counts from the pod's own start. */
+  /** Gives a warm pod its run and its deadline. A plain pod's counts from its own start. */
   assign({ run, timeout }: Use): Promise<void> {
-    const spec = { activeDeadlineSeconds: this.#secondsUntil(Date.now() + timeout) };
+    const seconds = this.#secondsUntil(Date.now() + timeout);
+    const spec =
+      this.#kind === "pods" ? { activeDeadlineSeconds: seconds } : { shutdownTime: this.#timeAfter(seconds) };
     return this.site.api.patch(this.path, { metadata: { labels: { [LABELS.run]: run } }, spec });
   }
 
@@ -113,11 +123,15 @@ export class Pod {
     return end === Infinity ? undefined : Math.ceil((end + MARGIN_MS - this.#made) / 1000);
   }
 
+  #timeAfter(seconds: number | undefined): string | undefined {
+    return seconds ? new Date(this.#made + seconds * 1000).toISOString() : undefined;
+  }
+
   async #request(deadline: number, use?: Use): Promise<void> {
     const { site, name } = this;
     const metadata = site.owned(name, { [LABELS.pod]: name, ...(use && { [LABELS.run]: use.run }) });
     const seconds = use && this.#secondsUntil(deadline + use.timeout);
-    const shutdownTime = seconds ? new Date(this.#made + seconds * 1000).toISOString() : undefined;
+    const shutdownTime = this.#timeAfter(seconds);
     if (this.#kind === "sandboxclaims") {
       this.name = await claimPod(site, this.#shape, { metadata, shutdownTime }, deadline);
       return;

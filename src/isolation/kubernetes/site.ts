@@ -18,6 +18,7 @@ import {
   microTime,
   namespaceOf,
 } from "./objects.ts";
+import type { Shape } from "./pod-spec.ts";
 import { prepareNamespace, widerPolicy } from "./tenancy.ts";
 import { WarmPods } from "./warm.ts";
 import { Watched } from "./watch.ts";
@@ -80,6 +81,11 @@ export class Site implements Surroundings {
       uid: this.#lease?.metadata?.uid ?? "",
     };
     return { name, labels: { ...LABELS.managed, [LABELS.site]: this.id, ...labels }, ownerReferences: [owner] };
+  }
+
+  /** A template gives all of its pods one uid, and on a shared kernel they would use up each other's processes. */
+  claims({ tier }: Shape): boolean {
+    return this.hasController && this.settings.warm > 0 && tier !== "container";
   }
 
   /** Does it once for this site, unless it fails. */

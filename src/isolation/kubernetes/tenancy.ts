@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { V1Lease, V1Namespace, V1NetworkPolicy, V1ResourceQuota } from "@kubernetes/client-node";
 import { CofferdamError } from "../../errors.ts";
 import type { KubernetesSettings } from "../../policy/kubernetes.ts";
-import type { Api } from "./api.ts";
+import { type Api, hasStatus } from "./api.ts";
 import * as objects from "./objects.ts";
 
 const { collectionOf, GROUPS, LABELS, MANAGED_SELECTOR } = objects;
@@ -57,8 +57,12 @@ export async function prepareNamespace(api: Api, name: string, tenant: string, s
 /** Deletes the leases that have run out, in every tenant's namespace. The garbage collector takes what they own. */
 export async function reap(api: Api): Promise<void> {
   const { items } = await api.list<V1Lease>(`${GROUPS.leases}/leases`, { labelSelector: MANAGED_SELECTOR });
-  for (const { metadata: { name = "", namespace = "" } = {}, spec } of items) {
+  for (const { metadata: { name = "", namespace = "", resourceVersion } = {}, spec } of items) {
     const end = Date.parse(`${spec?.renewTime}`) + (spec?.leaseDurationSeconds ?? 0) * 1000;
-    if (name.startsWith("site-") && end < Date.now()) await api.delete(`${collectionOf(namespace, "leases")}/${name}`);
+    if (!(name.startsWith("site-") && end < Date.now())) continue;
+    // One that has been renewed since the list was made stays.
+    await api
+      .delete(`${collectionOf(namespace, "leases")}/${name}`, { preconditions: { resourceVersion } })
+      .catch((error) => hasStatus(error, 409) || Promise.reject(error));
   }
 }

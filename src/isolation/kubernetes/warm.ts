@@ -47,7 +47,7 @@ export class WarmPods {
 
   /** One that fails is not made again until the next sandbox asks, which then meets the cause itself. */
   refill(shape: Shape): void {
-    if (this.#site.hasController || this.#site.settings.warm === 0) return;
+    if (this.#site.claims(shape) || this.#site.settings.warm === 0) return;
     const pool = this.touch(shape);
     while (pool.starting.size + pool.ready.size < this.#site.settings.warm)
       void this.#add(pool, new Pod(this.#site, shape));

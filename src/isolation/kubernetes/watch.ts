@@ -5,6 +5,8 @@ import type { KubernetesObject } from "@kubernetes/client-node";
 import type { Api } from "./api.ts";
 
 const WATCH_SECONDS = 300;
+/** The server has forgotten our version, or has yet to reach it, as after a restore. */
+const VERSION_UNKNOWN: unknown[] = [410, 504];
 const LONGEST_BACKOFF_MS = 10_000;
 
 /** The objects that match a selector, kept current by one watch. It does not keep the process alive. */
@@ -70,13 +72,12 @@ export class Watched<T extends KubernetesObject> {
     });
     const response = await this.#api.open("GET", `${this.#collection}?${query}`, this.#closed.signal);
     try {
-      // Bookmarks come about once a minute, so a longer silence is a connection that died unannounced.
-      response.socket.unref().setTimeout(150_000, () => response.destroy());
-      if (response.statusCode === 410) this.#version = undefined;
+      response.socket.unref();
+      if (VERSION_UNKNOWN.includes(response.statusCode)) this.#version = undefined;
       if (response.statusCode !== 200) return Number(response.headers["retry-after"]) * 1000 || 0;
       for await (const line of createInterface(response)) {
         const { type, object } = JSON.parse(line) as { type: string; object: T & { code?: number } };
-        if (type === "ERROR" && object.code === 410) this.#version = undefined;
+        if (type === "ERROR" && VERSION_UNKNOWN.includes(object.code)) this.#version = undefined;
         if (type === "ERROR") break;
         const { name = "", resourceVersion } = object.metadata ?? {};
         this.#version = resourceVersion;
