@@ -1,38 +1,15 @@
 // What recording costs: an `npm install` and a C build, in a sandbox that records and in one that does not.
-import { execFileSync } from "node:child_process";
-import { once } from "node:events";
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
-import { createServer } from "node:http";
+import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { ROOT, SetupError } from "../../scripts/lib/process.mjs";
+import { SetupError } from "../../scripts/lib/process.mjs";
 import { compare } from "../compare.mjs";
+import { CLEAN, servePackages, WORK } from "../project.mjs";
 
 /** src/sandbox/boundary.ts looks for it. No policy, flag or variable has the same effect. */
 const UNRECORDED = Symbol.for("cofferdam.benchmark.unrecorded");
 const HOST = "packages.example.test";
-const PACKAGES = { count: 150, largest: 300_000 };
 const ROUNDS = 7;
-const WORK = {
-  "npm install": "npm install --cache /tmp/cache --ignore-scripts --no-audit --no-fund --no-update-notifier",
-  "C build": "cd native && ls launch/*.c guest/*.c | xargs -P2 -n1 cc -O2 -D_GNU_SOURCE -I. -c && ar rc all.a *.o",
-};
-const CLEAN = "rm -rf node_modules package-lock.json /tmp/cache native/*.[oa]";
-
-/** Real packages, from those installed here, each with a manifest that names no dependency or script. */
-function packAll(directory) {
-  const tarballs = new Map();
-  for (const name of readdirSync(join(ROOT, "node_modules"))) {
-    const source = join(ROOT, "node_modules", name);
-    if (tarballs.size === PACKAGES.count || !existsSync(join(source, "package.json"))) continue;
-    writeFileSync(join(directory, "package.json"), JSON.stringify({ name, version: "1.0.0" }));
-    const files = readdirSync(source).filter((file) => !["package.json", "node_modules"].includes(file));
-    const parts = ["-C", directory, "package.json", "-C", source, "--", ...files];
-    const tarball = execFileSync("tar", ["cz", "--transform=s,^,package/,", ...parts], { maxBuffer: Infinity });
-    if (tarball.length <= PACKAGES.largest) tarballs.set(name, tarball);
-  }
-  return tarballs;
-}
 
 async function time(box, script) {
   await box.exec(["sh", "-c", CLEAN]);
@@ -61,16 +38,10 @@ export async function recording() {
   const { Sandbox } = await import("../../dist/index.js");
   const directory = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
   process.env.COFFERDAM_HOME = join(directory, "state");
-  const tarballs = packAll(directory);
-  const server = createServer(({ url }, response) => response.end(tarballs.get(url.slice(1, -".tgz".length))));
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  const address = `${HOST}:${server.address().port}`;
+  const server = await servePackages(directory);
   const path = join(directory, "workspace");
-  mkdirSync(path);
-  cpSync(join(ROOT, "native"), join(path, "native"), { recursive: true });
-  const dependencies = Object.fromEntries([...tarballs.keys()].map((name) => [name, `http://${address}/${name}.tgz`]));
-  writeFileSync(join(path, "package.json"), JSON.stringify({ dependencies }));
-  const egress = { allow: [address], pin: { [HOST]: "127.0.0.1" } };
+  server.furnish(path, HOST);
+  const egress = { allow: [`${HOST}:${server.port}`], pin: { [HOST]: "127.0.0.1" } };
   const [boxes, targets] = [[], []];
   try {
     for (const isolation of ["container", "gvisor"]) {
