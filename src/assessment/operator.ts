@@ -1,8 +1,9 @@
 /** The operator of this user's state directory. */
 import type { Approval } from "../authorization/approvals/types.ts";
 import { CofferdamError } from "../errors.ts";
-import { ancestry } from "../evidence/chain.ts";
-import { verifyLog } from "../evidence/verify.ts";
+import { tracing } from "../evidence/chain.ts";
+import { inSlices } from "../evidence/steps.ts";
+import { verifying } from "../evidence/verify.ts";
 import { answerApproval, listApprovals } from "../sandbox/approvals.ts";
 import { kill } from "../sandbox/kill.ts";
 import type { Operator as OperatorOf, RunSummary } from "../sandbox/operator.ts";
@@ -11,7 +12,7 @@ import { claims, findRun, liveRuns, type Run, runIds, workspaceOf } from "../san
 import { type Opening, openingOf, pageOf, summarize } from "../sandbox/summaries.ts";
 import { type ApplyResult, ConflictError, Workspace } from "../state/workspace/index.ts";
 import { shellWord } from "../text.ts";
-import { type Radius, radiusOfRun } from "./radius/index.ts";
+import type { Radius } from "./radius/index.ts";
 
 export type * from "../sandbox/operator.ts";
 export type Operator = OperatorOf<Radius>;
@@ -76,8 +77,8 @@ export function localOperator({ tenant }: { tenant?: string } = {}): Operator {
       const isOpen = claims().some((claim) => claim.id === id && (claim.phase === "running" || isAlive(claim.owner)));
       return pageOf(id, isOpen, query);
     },
-    chain: async (reference, seq) => ancestry(find(reference).id, seq),
-    verify: async (reference, { anchor } = {}) => verifyLog(find(reference).id, anchor),
+    chain: async (reference, seq) => inSlices(tracing(find(reference).id, seq)),
+    verify: async (reference, { anchor } = {}) => inSlices(verifying(find(reference).id, anchor)),
     async changes(reference, { paths } = {}) {
       const { work, place } = open(reference);
       return { ...place, changes: (await work?.changes(paths)) ?? [] };
@@ -112,7 +113,7 @@ export function localOperator({ tenant }: { tenant?: string } = {}): Operator {
       return { held, silent: [...silent] };
     },
     answer: async (id, answer, { via = "api" } = {}) => answerApproval(id, answer, { tenant, via }),
-    radius: async (reference) => radiusOfRun(find(reference).id, { tenant }),
+    radius: async (reference) => inSlices((await import("./radius/index.ts")).measuring(find(reference).id, tenant)),
     async kill(target, options) {
       const { run, agent, all } = target;
       const isOneWay = [run, agent ?? target.tenant, all || undefined].filter((way) => way !== undefined).length === 1;

@@ -1,14 +1,14 @@
 import { constants } from "node:os";
-import { type ApplyResult, ConflictError, type Workspace } from "../state/workspace/index.ts";
+import type { ApplyResult } from "../state/workspace/index.ts";
 import { printable } from "../text.ts";
-import { count, fromTyped, listChanges, listLeftOut, openWork, some } from "./changes.ts";
+import { count, fromTyped, listChanges, listLeftOut, some } from "./changes.ts";
+import { operatorFor, type ServerFlag } from "./operator.ts";
 import { complain, toJson } from "./output.ts";
 
 const CONFLICT = 1;
 const MOST_LISTED = 50;
-const NOTHING: ApplyResult = { applied: [], merged: [], kept: [], beside: [], leftOut: [], flagged: [] };
 
-interface ApplyFlags {
+interface ApplyFlags extends ServerFlag {
   keepBoth?: boolean;
   json?: boolean;
 }
@@ -35,32 +35,22 @@ function describe(
   return [...lines, ...listLeftOut(leftOut, workspace, id), ...warnings];
 }
 
-/** Reports on stderr unless told otherwise, since stdout in `run --apply` is the workload's. */
-export async function applyAndReport(
-  workspace: Workspace | undefined,
-  id: string,
-  paths: string[],
-  { keepBoth, json }: ApplyFlags,
-  output: NodeJS.WritableStream = process.stderr,
+/** `run --apply` has it report on stderr, since stdout there is the workload's. */
+export async function apply(
+  reference: string,
+  typed: string[],
+  { keepBoth, json, server }: ApplyFlags,
+  output: NodeJS.WritableStream = process.stdout,
 ): Promise<number> {
+  const operator = await operatorFor({ server });
+  const { run, paths } = await fromTyped(operator, reference, typed);
   // A handler runs only before the host's files are touched or after they all are, so Ctrl-C cannot leave half.
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
     process.once(signal, () => process.exit(128 + constants.signals[signal]));
   }
-  try {
-    const result = (await workspace?.apply(paths, { keepBoth })) ?? NOTHING;
-    const lines = json ? [toJson({ run: id, ...result, conflicts: [] })] : describe(result, workspace?.path ?? "/", id);
-    output.write(`${lines.join("\n")}\n`);
-    return 0;
-  } catch (error) {
-    if (!(error instanceof ConflictError)) throw error;
-    if (json) output.write(`${toJson({ run: id, ...NOTHING, conflicts: error.conflicts })}\n`);
-    else complain(error.message);
-    return CONFLICT;
-  }
-}
-
-export async function apply(run: string, paths: string[], flags: ApplyFlags): Promise<number> {
-  const { id, workspace } = openWork(run);
-  return applyAndReport(workspace, id, fromTyped(workspace?.path ?? "/", paths), flags, process.stdout);
+  const { workspace = "/", problem, canKeepBoth: _, ...result } = await operator.apply(run, { paths, keepBoth });
+  if (json) output.write(`${toJson(result)}\n`);
+  else if (problem) complain(problem);
+  else output.write(`${describe(result, workspace, result.run).join("\n")}\n`);
+  return problem ? CONFLICT : 0;
 }

@@ -3,9 +3,9 @@ import { createInterface } from "node:readline/promises";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import type { Approval, ApprovalAnswer } from "../authorization/approvals/types.ts";
 import { CofferdamError, messageOf } from "../errors.ts";
-import { answerApproval, listApprovals } from "../sandbox/approvals.ts";
+import type { Operator } from "../sandbox/operator.ts";
 import { formatApproval } from "./approval-view.ts";
-import { columns, EVERY_RUN, requireOwnTerminal, whoAnswers } from "./approver.ts";
+import { allHeld, columns, requireOwnTerminal, whoAnswers } from "./approver.ts";
 import { complain, printLines, toJson } from "./output.ts";
 
 const POLL_MS = 250;
@@ -69,7 +69,7 @@ function parseAnswer(line: string): ApprovalAnswer | undefined {
 }
 
 /** Gives false if the action ceased to be held before it was answered here. */
-async function prompt(approval: Approval, keyboard: Keyboard, gone: AbortSignal): Promise<boolean> {
+async function prompt(operator: Operator, approval: Approval, keyboard: Keyboard, gone: AbortSignal): Promise<boolean> {
   const show = async (whole: boolean) => {
     requireOwnTerminal();
     const { lines, cut } = formatApproval(approval, { whole, columns: columns() });
@@ -89,7 +89,7 @@ async function prompt(approval: Approval, keyboard: Keyboard, gone: AbortSignal)
     } else {
       requireOwnTerminal();
       try {
-        await answerApproval(approval.id, { ...answer, by: whoAnswers() }, { run: approval.run, via: "cli" });
+        await operator.answer(approval.id, { ...answer, by: whoAnswers() }, { via: "cli" });
         await printLines([answer.approved ? "Approved." : "Denied."]);
         return true;
       } catch (error) {
@@ -101,11 +101,11 @@ async function prompt(approval: Approval, keyboard: Keyboard, gone: AbortSignal)
 }
 
 /** Fires once the action is no longer held. */
-function whenGone(approval: Approval): AbortController {
+function whenGone(operator: Operator, approval: Approval): AbortController {
   const gone = new AbortController();
   const look = async () => {
     while (!gone.signal.aborted) {
-      const held = await listApprovals({ run: approval.run }, [approval]);
+      const { held } = await operator.approvals({ run: approval.run });
       if (!held.some(({ id }) => id === approval.id)) return;
       await sleep(POLL_MS);
     }
@@ -114,22 +114,22 @@ function whenGone(approval: Approval): AbortController {
   return gone;
 }
 
-export async function watch(json = false): Promise<void> {
+export async function watch(operator: Operator, json = false): Promise<void> {
   const keyboard = !json && process.stdin.isTTY && process.stdout.isTTY;
   requireOwnTerminal(keyboard ? undefined : [1]);
   const keys = keyboard ? new Keyboard() : undefined;
   if (keys) await printLines(["Waiting for held actions. Ctrl-C quits."]);
-  let seen: Approval[] = [];
+  let seen: string[] = [];
   while (process.stdout.writable) {
-    const held = await listApprovals(EVERY_RUN, seen);
-    const next = held.find((approval) => !seen.includes(approval));
-    seen = held.filter((approval) => approval === next || seen.includes(approval));
+    const held = await allHeld(operator);
+    const next = held.find(({ id }) => !seen.includes(id));
+    seen = held.map(({ id }) => id).filter((id) => id === next?.id || seen.includes(id));
     if (!next) {
       await sleep(POLL_MS);
     } else if (keys) {
       process.stdout.write("\x07");
-      const gone = whenGone(next);
-      const answered = await prompt(next, keys, gone.signal).finally(() => gone.abort());
+      const gone = whenGone(operator, next);
+      const answered = await prompt(operator, next, keys, gone.signal).finally(() => gone.abort());
       // The answer that a person is about to type lands here, and not on the next action.
       if (!answered) await keys.ask(`${next.id.slice(0, 8)} is no longer held. Press Enter to go on. `);
     } else {

@@ -1,25 +1,35 @@
+import { findId, notHeld } from "../authorization/approvals/answer.ts";
 import type { ApprovalAnswer } from "../authorization/approvals/types.ts";
 import { CofferdamError } from "../errors.ts";
-import { answerApproval, findApproval, listApprovals } from "../sandbox/approvals.ts";
 import { printable } from "../text.ts";
 import { formatApproval } from "./approval-view.ts";
-import { columns, EVERY_RUN, requireOwnTerminal, whoAnswers } from "./approver.ts";
+import { allHeld, columns, requireOwnTerminal, whoAnswers } from "./approver.ts";
+import { operatorFor, type ServerFlag } from "./operator.ts";
 import { printLines, toJson } from "./output.ts";
 
-interface AnswerFlags {
+interface AnswerFlags extends ServerFlag {
   uses?: string;
   for?: string;
   reason?: string;
   json?: boolean;
 }
 
-export async function approvals(id: string | undefined, flags: { json?: boolean; watch?: boolean }): Promise<void> {
+export async function approvals(id: string | undefined, flags: ServerFlag & { json?: boolean; watch?: boolean }) {
   const whole = id !== undefined;
   if (flags.watch && whole)
     throw new CofferdamError("approval", "--watch takes no id", { fix: "Leave one of them out." });
-  if (flags.watch) return (await import("./approvals-watch.ts")).watch(flags.json);
+  const operator = await operatorFor(flags);
+  if (flags.watch) return (await import("./approvals-watch.ts")).watch(operator, flags.json);
   requireOwnTerminal([1]);
-  const held = whole ? [await findApproval(id, EVERY_RUN)] : await listApprovals(EVERY_RUN);
+  const all = await allHeld(operator);
+  const named =
+    whole &&
+    findId(
+      id,
+      all.map((approval) => approval.id),
+    );
+  if (whole && !named) throw notHeld(id);
+  const held = all.filter((approval) => !whole || approval.id === named);
   if (flags.json) return printLines([toJson(held)]);
   const shown = held.flatMap((approval) => [...formatApproval(approval, { whole, columns: columns() }).lines, ""]);
   await printLines(held.length > 0 ? [...shown, "Answer with: cofferdam approve|deny ID"] : ["Nothing is held."]);
@@ -30,20 +40,25 @@ function extent({ uses, for: span }: ApprovalAnswer): string {
   return `, and exactly the same again: ${[uses && `${uses} times in all`, span && `for ${span}`].filter(Boolean).join(", ")}`;
 }
 
-async function answer(reference: string, given: ApprovalAnswer, json?: boolean): Promise<void> {
-  const by = whoAnswers();
-  const { id, run, target } = await answerApproval(reference, { ...given, by }, { ...EVERY_RUN, via: "cli" });
+async function answer(reference: string, given: ApprovalAnswer, { json, server }: AnswerFlags): Promise<void> {
+  // A server logs the key.
+  const by = server === undefined ? whoAnswers() : undefined;
+  const { id, run, target } = await (await operatorFor({ server })).answer(reference, { ...given, by }, { via: "cli" });
   const line = given.approved ? `Approved ${target} in run ${run}${extent(given)}.` : `Denied ${target} in run ${run}.`;
   await printLines([json ? toJson({ id, run, target, ...given, by }) : printable(line)]);
 }
 
-export function approve(id: string, { json, uses, ...flags }: AnswerFlags): Promise<void> {
+export function approve(id: string, { json, server, uses, ...flags }: AnswerFlags): Promise<void> {
   requireOwnTerminal();
   // Not NaN, which JSON cannot carry.
-  return answer(id, { approved: true, ...flags, uses: uses === undefined ? undefined : Number(uses) || 0 }, json);
+  return answer(
+    id,
+    { approved: true, ...flags, uses: uses === undefined ? undefined : Number(uses) || 0 },
+    { json, server },
+  );
 }
 
 /** A denial that was asked for under false pretences does no harm, so any terminal will do. */
-export function deny(id: string, { json, reason }: AnswerFlags): Promise<void> {
-  return answer(id, { approved: false, reason }, json);
+export function deny(id: string, flags: AnswerFlags): Promise<void> {
+  return answer(id, { approved: false, reason: flags.reason }, flags);
 }

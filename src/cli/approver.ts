@@ -1,18 +1,21 @@
 /** What the commands that show and answer held actions share. */
 import { userInfo } from "node:os";
 import { CofferdamError } from "../errors.ts";
-import type { Scope } from "../sandbox/approvals.ts";
+import type { Operator } from "../sandbox/operator.ts";
 import { runDrawingOn } from "../sandbox/terminals.ts";
 import { complain } from "./output.ts";
 
-const silent = new Set<string>();
+const told = new Set<string>();
 
-export const EVERY_RUN: Scope = {
-  onSilent(run) {
-    if (!silent.has(run)) complain(`run ${run} does not reply, so what it holds is left out. Is it stopped?`);
-    silent.add(run);
-  },
-};
+/** Of every run, oldest first. */
+export async function allHeld(operator: Operator) {
+  const { held, silent } = await operator.approvals();
+  for (const run of silent) {
+    if (!told.has(run)) complain(`run ${run} does not reply, so what it holds is left out. Is it stopped?`);
+    told.add(run);
+  }
+  return held;
+}
 
 export const columns = () => (process.stdout.isTTY ? Math.max(20, process.stdout.columns || 80) : Infinity);
 

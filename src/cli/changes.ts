@@ -1,25 +1,20 @@
-/** What `diff` and `apply` share: finding a run's work, and listing it for a person. */
+/** What `diff` and `apply` share: the paths that a person types, and listing a run's work for them. */
 import { relative, resolve } from "node:path";
 import { isWithin } from "../paths.ts";
-import { findRun, workspaceOf } from "../sandbox/runs.ts";
-import { type Change, describeLeftOut, Workspace } from "../state/workspace/index.ts";
+import type { Operator } from "../sandbox/operator.ts";
+import { type Change, describeLeftOut } from "../state/workspace/index.ts";
 import { printable, shellWord } from "../text.ts";
 
 const MOST_SHOWN = 10;
 const LETTERS = { added: "A", modified: "M", deleted: "D" };
 
-/** `workspace` is undefined when nothing is unapplied. */
-export function openWork(reference: string): { id: string; live: boolean; workspace?: Workspace } {
-  const { id, directory, live } = findRun(reference);
-  const state = workspaceOf(directory);
-  return { id, live, workspace: Workspace.exists(state) ? Workspace.open(state) : undefined };
-}
-
 const originFor = (workspace: string) => (isWithin(process.cwd(), workspace) ? process.cwd() : workspace);
 
 /** Typed paths start from the current directory, if that is in the workspace, and else from the workspace. */
-export function fromTyped(workspace: string, paths: string[]): string[] {
-  return paths.map((path) => relative(workspace, resolve(originFor(workspace), path)) || ".");
+export async function fromTyped(operator: Operator, reference: string, typed: string[]) {
+  if (typed.length === 0) return { run: reference, paths: [] };
+  const { run, workspace = "/" } = await operator.changes(reference);
+  return { run, paths: typed.map((path) => relative(workspace, resolve(originFor(workspace), path)) || ".") };
 }
 
 function toTyped(workspace: string, path: string): string {

@@ -1,4 +1,8 @@
-import { fromTyped, listChanges, listLeftOut, openWork } from "./changes.ts";
+import type { Work } from "../sandbox/operator.ts";
+import type { Change } from "../state/workspace/index.ts";
+import type { ShownChange } from "../state/workspace/shown.ts";
+import { fromTyped, listChanges, listLeftOut } from "./changes.ts";
+import { operatorFor, type ServerFlag } from "./operator.ts";
 import { complain, printLines, toJson } from "./output.ts";
 
 const COLORS: Record<string, number> = { "+": 32, "-": 31, "@": 36, d: 1 };
@@ -6,14 +10,17 @@ const COLORS: Record<string, number> = { "+": 32, "-": 31, "@": 36, d: 1 };
 const colored = (text: string) => text.replace(/^[-+@d].*/gm, (line) => `\x1b[${COLORS[line.charAt(0)]}m${line}\x1b[m`);
 
 /** The patch alone goes to stdout. */
-export async function diff(run: string, paths: string[], { stat, json }: { stat?: boolean; json?: boolean }) {
-  const { id, workspace } = openWork(run);
+export async function diff(reference: string, typed: string[], flags: ServerFlag & { stat?: boolean; json?: boolean }) {
+  const { stat, json } = flags;
   const isForReading = process.stdout.isTTY && !json;
-  const top = workspace?.path ?? "/";
-  const named = fromTyped(top, paths);
-  const { changes = [], parts = [] } = stat
-    ? { changes: await workspace?.changes(named) }
-    : ((await workspace?.patch(named, { binary: !isForReading })) ?? {});
+  const operator = await operatorFor(flags);
+  const { run, paths } = await fromTyped(operator, reference, typed);
+  const work: Work<Change & Partial<ShownChange>> = await (stat
+    ? operator.changes(run, { paths })
+    : operator.diff(run, { paths, binary: !isForReading }));
+  const { run: id, workspace: top = "/" } = work;
+  const changes = work.changes.map(({ patch: _, stamp: __, ...change }) => change);
+  const parts = work.changes.flatMap(({ patch }) => patch || []);
   if (json) return printLines([toJson({ run: id, changes, patch: stat ? undefined : parts.join("") })]);
   if (changes.length === 0) return complain(`run ${id} has no unapplied changes`);
   const leftOut = listLeftOut(changes, top, id);

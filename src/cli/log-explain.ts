@@ -1,7 +1,7 @@
 import { CofferdamError } from "../errors.ts";
-import { ancestry } from "../evidence/chain.ts";
 import type { RunEvent } from "../evidence/events.ts";
 import { Tree } from "../evidence/tree.ts";
+import type { Operator } from "../sandbox/operator.ts";
 import { printable, shellWord } from "../text.ts";
 import { printLines, toJson } from "./output.ts";
 
@@ -24,11 +24,12 @@ function* ruling({ decision, reason, rule, fix }: RunEvent): Generator<string> {
 
 /** One event in full, the chain that led to it, and what it caused. */
 export async function explain(
+  operator: Operator,
   run: string,
   events: Iterable<RunEvent>,
   flags: { explain: string; all?: boolean; json?: boolean },
 ) {
-  const chain = /^\d+$/.test(flags.explain) ? ancestry(run, Number(flags.explain)) : [];
+  const chain = /^\d{1,15}$/.test(flags.explain) ? await operator.chain(run, Number(flags.explain)) : [];
   const event = chain.at(-1);
   if (!event) {
     const fix = `Give a number from the first column of: cofferdam log ${run}`;

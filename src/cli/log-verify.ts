@@ -4,6 +4,7 @@ import { headPath } from "../evidence/head.ts";
 import { type Verification, verifyLog } from "../evidence/verify.ts";
 import { findRun } from "../sandbox/runs.ts";
 import { printable } from "../text.ts";
+import { operatorFor, type ServerFlag } from "./operator.ts";
 import { printLines, toJson } from "./output.ts";
 
 function verdict({ intact, status, events, problem }: Verification, live: boolean): string {
@@ -24,15 +25,27 @@ function locate(reference: string): { id: string; live: boolean } {
   }
 }
 
-export async function verify(reference: string, flags: { json?: boolean; anchor?: string }): Promise<number> {
+async function check(reference: string, anchor: string | undefined, flags: ServerFlag) {
+  if (flags.server === undefined) {
+    const run = locate(reference);
+    return { ...run, result: verifyLog(run.id, anchor) };
+  }
+  const operator = await operatorFor(flags);
+  const { id, status } = await operator.run(reference);
+  return { id, live: status === "live" || status === "paused", result: await operator.verify(id, { anchor }) };
+}
+
+export async function verify(
+  reference: string,
+  flags: ServerFlag & { json?: boolean; anchor?: string },
+): Promise<number> {
   const anchor = flags.anchor?.trim().toLowerCase();
   if (anchor !== undefined && !/^[\da-f]{64}$/.test(anchor)) {
     throw new CofferdamError("log", "--anchor is no hash", {
       fix: "Give the 64 hex digits of an exported event's hash.",
     });
   }
-  const { id, live } = locate(reference);
-  const result = verifyLog(id, anchor);
+  const { id, live, result } = await check(reference, anchor, flags);
   const status = result.status === "open" && !live ? "crashed" : result.status;
   await printLines([
     flags.json ? toJson({ id, ...result, status }) : `The log of run ${id} is ${printable(verdict(result, live))}.`,

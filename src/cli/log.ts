@@ -1,19 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Operator } from "../assessment/operator.ts";
 import { CofferdamError } from "../errors.ts";
 import { whatIsNew } from "../evidence/against.ts";
 import { EVENT_TYPES, type RunEvent } from "../evidence/events.ts";
-import { logPath } from "../evidence/head.ts";
-import { LogCursor, type OnDamage, readEvents } from "../evidence/read.ts";
 import { formatInOrder, type Node, Tree } from "../evidence/tree.ts";
-import { verifyLog } from "../evidence/verify.ts";
-import { findRun } from "../sandbox/runs.ts";
 import { printable, shellWord } from "../text.ts";
+import { FILES, type LogSource, pagesFrom } from "./log-source.ts";
+import { operatorFor, type ServerFlag } from "./operator.ts";
 import { complain, printLines, toJson } from "./output.ts";
 
 const POLL_MS = 100;
-const MOST_DAMAGE_LISTED = 5;
 
-interface Flags {
+interface Flags extends ServerFlag {
   type?: string[];
   decision?: string[];
   target?: string[];
@@ -46,15 +44,6 @@ function filterOf(flags: Flags): Filter {
   return (event) => isType(event.type) && isDecision(event.decision) && (!wanted || isTarget(event) === true);
 }
 
-function reportDamage(live: boolean): OnDamage {
-  let count = 0;
-  return (line, kind) => {
-    if (kind === "torn" && !live) complain(`line ${line}, the last, is torn and is left out`);
-    if (kind === "torn" || ++count > MOST_DAMAGE_LISTED + 1) return;
-    complain(count > MOST_DAMAGE_LISTED ? "more lines are damaged" : `line ${line} is damaged and is left out`);
-  };
-}
-
 function* jsonLines(events: Iterable<RunEvent>, keep: Filter): Generator<string> {
   for (const event of events) if (keep(event)) yield toJson(event);
 }
@@ -65,12 +54,11 @@ function draw(events: Iterable<RunEvent>, keep: Filter, all?: boolean): Promise<
   return printLines(tree.draw({ all }));
 }
 
-async function follow(id: string, keep: Filter, json?: boolean): Promise<void> {
-  const cursor = new LogCursor(logPath(id), reportDamage(true));
+async function follow(next: ReturnType<LogSource["tail"]>, keep: Filter, json?: boolean): Promise<void> {
   const tree = new Tree();
   let above: Node | undefined;
-  function* inOrder(): Generator<string> {
-    for (const event of cursor.read()) {
+  function* inOrder(events: Iterable<RunEvent>): Generator<string> {
+    for (const event of events) {
       for (const node of tree.add(event, keep(event))) {
         yield formatInOrder(node, above);
         above = node;
@@ -82,26 +70,26 @@ async function follow(id: string, keep: Filter, json?: boolean): Promise<void> {
     isRead = false;
   });
   for (;;) {
-    // Asked first, so that what is written as the run ends is still read.
-    const { live } = findRun(id);
-    await printLines(json ? jsonLines(cursor.read(), keep) : inOrder());
-    if (!live || !isRead) return;
-    await sleep(POLL_MS);
+    const { events, more, live } = await next();
+    await printLines(json ? jsonLines(events, keep) : inOrder(events));
+    if ((!live && !more) || !isRead) return;
+    if (!more) await sleep(POLL_MS);
   }
 }
 
-async function against(id: string, references: string[], keep: Filter, { json }: Flags): Promise<number> {
-  const baselines = references.map((reference) => findRun(reference).id);
+async function against(operator: Operator, source: LogSource, id: string, keep: Filter, flags: Flags): Promise<number> {
+  const { json, against: references = [] } = flags;
+  const baselines = await Promise.all(references.map(async (reference) => (await operator.run(reference)).id));
   for (const run of [id, ...baselines]) {
-    const { intact, problem } = verifyLog(run);
+    const { intact, problem } = await operator.verify(run);
     const fix = `No comparison with it can be trusted. Read it with: cofferdam log ${run}`;
     if (!intact) throw new CofferdamError("log", `the log of run ${run} is not intact: ${problem}`, { fix });
   }
-  const read = (run: string) => readEvents(logPath(run));
-  const news = whatIsNew(read(id), baselines.map(read));
+  const events = await source.whole(id);
+  const news = whatIsNew(events, await Promise.all(baselines.map(source.whole)));
   let count = 0;
   function* marked(): Generator<RunEvent> {
-    for (const event of read(id)) {
+    for (const event of events) {
       const times = keep(event) ? news.get(event.seq) : undefined;
       if (times) count++;
       yield times ? { ...event, new: times } : event;
@@ -122,17 +110,20 @@ async function suggest(id: string, events: Iterable<RunEvent>, json?: boolean): 
 }
 
 export async function log(reference: string, flags: Flags): Promise<number> {
-  const { id, live } = findRun(reference);
+  const operator = await operatorFor(flags);
+  const source = flags.server === undefined ? FILES : pagesFrom(operator);
+  const { id } = await operator.run(reference);
   const { json, explain } = flags;
   const keep = filterOf(flags);
-  if (flags.against) return against(id, flags.against, keep, flags);
-  const events = readEvents(logPath(id), reportDamage(live));
-  if (flags.follow) await follow(id, keep, json);
+  if (flags.against) return against(operator, source, id, keep, flags);
+  const events = flags.follow ? [] : await source.whole(id);
+  if (flags.follow) await follow(source.tail(id), keep, json);
   else if (flags.suggest) await suggest(id, events, json);
-  else if (explain !== undefined) await (await import("./log-explain.ts")).explain(id, events, { ...flags, explain });
+  else if (explain !== undefined)
+    await (await import("./log-explain.ts")).explain(operator, id, events, { ...flags, explain });
   else await (json ? printLines(jsonLines(events, keep)) : draw(events, keep, flags.all));
   // Last, where a person sees it.
-  const { intact, problem } = verifyLog(id);
+  const { intact, problem } = await operator.verify(id);
   if (!intact) complain(`the log of run ${id} is NOT intact: ${problem}`);
   return 0;
 }

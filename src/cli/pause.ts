@@ -1,11 +1,12 @@
 import { pauseRemote } from "../sandbox/remote.ts";
 import { findRun } from "../sandbox/runs.ts";
+import { runOn, type ServerFlag } from "./operator.ts";
 import { printLines, toJson } from "./output.ts";
 
 function command(action: "pause" | "resume", done: string) {
-  return async (reference: string, { json }: { json?: boolean }): Promise<void> => {
-    const run = findRun(reference);
-    await pauseRemote(run, action);
+  return async (reference: string, { json, server }: ServerFlag & { json?: boolean }): Promise<void> => {
+    const run = server === undefined ? findRun(reference) : await runOn(server, reference);
+    await ("connection" in run ? run.connection.call(action, {}, run) : pauseRemote(run, action));
     await printLines([json ? toJson({ id: run.id, paused: action === "pause" }) : `${done} ${run.id}.`]);
   };
 }

@@ -11,6 +11,7 @@ import { addPolicy } from "./grammar/policy.ts";
 import { withPolicyFlags } from "./grammar/policy-flags.ts";
 import { addRadius } from "./grammar/radius.ts";
 import { addServe } from "./grammar/serve.ts";
+import { addServer } from "./grammar/server.ts";
 import { append, handler, JSON_FLAG, RUN } from "./grammar/shared.ts";
 import { addSnapshot } from "./grammar/snapshot.ts";
 import { addUi } from "./grammar/ui.ts";
@@ -137,6 +138,6 @@ export function program(): Command {
     .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : USAGE_ERROR));
   const using = [addRun, addWork, addLive, addApprovals, addContainment, addLog, addUi, addSnapshot, addImage, addMcp];
   const preparing = [addSetUp, addPolicy, addRadius, addAudit, addVerify, addServe];
-  for (const add of [...using, ...preparing]) add(root);
+  for (const add of [...using, ...preparing, addServer]) add(root);
   return root;
 }

@@ -1,15 +1,16 @@
 import { readFileSync, statSync } from "node:fs";
 import { type Comparison, compareRadius } from "../assessment/radius/against.ts";
-import { type Radius, type Reach, radiusOfPolicy, radiusOfRun, type StartedBy } from "../assessment/radius/index.ts";
+import { type Radius, type Reach, radiusOfPolicy, type StartedBy } from "../assessment/radius/index.ts";
 import { inspectFile, inspectText } from "../assessment/radius/load.ts";
 import { CofferdamError } from "../errors.ts";
 import { printable, shellWord } from "../text.ts";
+import { operatorFor, type ServerFlag } from "./operator.ts";
 import { complain, printLines, toJson } from "./output.ts";
 
 const KINDS: Reach["kind"][] = ["files", "hosts", "credentials", "actions", "tenants", "persists", "machine"];
 const LARGEST_BASELINE = 16 * 1024 ** 2;
 
-interface Flags {
+interface Flags extends ServerFlag {
   policy?: string;
   startedBy?: StartedBy;
   against?: string;
@@ -33,9 +34,11 @@ function savedRadius(file: string, text: string): Radius | undefined {
   throw refuse(`${printable(file)} is no radius of this release`, `Save it again: cofferdam radius --json`);
 }
 
-async function baselineOf(reference: string, startedBy: StartedBy): Promise<Radius> {
+const radiusOfRun = async (run: string, flags: Flags) => (await operatorFor(flags)).radius(run);
+
+async function baselineOf(reference: string, startedBy: StartedBy, flags: Flags): Promise<Radius> {
   const status = statSync(reference, { throwIfNoEntry: false });
-  if (!status?.isFile() && /^(?:last|[\da-f]+)$/i.test(reference)) return radiusOfRun(reference);
+  if (!status?.isFile() && /^(?:last|[\da-f]+)$/i.test(reference)) return radiusOfRun(reference, flags);
   // A pipe, as from `git show`, can be read only once.
   const isReadable = status && (status.isFIFO() || (status.isFile() && status.size <= LARGEST_BASELINE));
   const text = isReadable ? new TextDecoder().decode(readFileSync(reference)) : "";
@@ -94,9 +97,10 @@ export async function radius(run: string | undefined, flags: Flags): Promise<num
   if (max !== undefined && !/^\d+(\.\d+)?$/.test(max)) {
     throw refuse(`--max ${shellWord(max)} is no number`, "Give one such as 40.");
   }
-  const result = run === undefined ? radiusOfPolicy(await inspectFile(policy), { startedBy }) : radiusOfRun(run);
+  const result =
+    run === undefined ? radiusOfPolicy(await inspectFile(policy), { startedBy }) : await radiusOfRun(run, flags);
   const compared =
-    against === undefined ? undefined : compareRadius(result, await baselineOf(against, result.startedBy));
+    against === undefined ? undefined : compareRadius(result, await baselineOf(against, result.startedBy, flags));
   const lines = () => [...describe(result), ...(compared ? describeComparison(compared, result.score) : [])];
   await printLines(json ? [toJson({ ...result, against: compared })] : lines().map(printable));
   const failures = [

@@ -1,28 +1,32 @@
 import { constants } from "node:os";
+import { CofferdamError } from "../errors.ts";
 import type { SandboxProcess } from "../isolation/index.ts";
 import { isWithin } from "../paths.ts";
 import { loadPolicy } from "../policy/load.ts";
 import type { PolicyFlags } from "../policy/types.ts";
-import { findRun, runDirectory, workspaceOf } from "../sandbox/runs.ts";
+import { findRun, workspaceOf } from "../sandbox/runs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
+import { noteShown } from "../sandbox/terminals.ts";
 import type { SandboxOptions } from "../sandbox/types.ts";
 import { Workspace } from "../state/workspace/index.ts";
 import { onTripwire } from "./alert.ts";
 import { asGiven } from "./arguments.ts";
 import { attach, onTerminal, terminalOptions } from "./attach.ts";
 import { type CauseFlags, causeFromFlags } from "./cause.ts";
+import type { ServerFlag } from "./operator.ts";
 import { complain, toJson } from "./output.ts";
 import { formatReceipt } from "./receipt.ts";
 
 const ENDING = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 
-export interface Reporting extends CauseFlags {
+export interface Reporting extends CauseFlags, ServerFlag {
   apply?: boolean;
   json?: boolean;
 }
 
 interface RunFlags extends PolicyFlags, Reporting {
   policy?: string;
+  credential?: string[];
   continue?: string;
   from?: string;
   filesOnly?: boolean;
@@ -52,9 +56,23 @@ function notice(): void {
 }
 
 export async function run(words: string[], flags: RunFlags): Promise<number> {
+  const { server } = flags;
+  const origin = { continue: flags.continue, from: flags.from, filesOnly: flags.filesOnly };
+  if (server !== undefined) {
+    const { policy, source } = await (await import("../client/policy.ts")).loadRequest(flags.policy, flags);
+    const more = { ...origin, source, forgetful: true };
+    return supervise(words, flags, async (options) => {
+      const box = await Sandbox.create({ ...policy, server }, { ...options, ...more });
+      noteShown(box.id);
+      return box;
+    });
+  }
+  if (flags.credential) {
+    const fix = "Give --server, or bind it under credentials in the policy file.";
+    throw new CofferdamError("policy", "--credential names one of a server's credentials", { fix });
+  }
   const workspace = flags.workspace ?? (await earlierWorkspace(flags));
   const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, workspace } });
-  const origin = { continue: flags.continue, from: flags.from, filesOnly: flags.filesOnly };
   return supervise(words, flags, (options) => Sandbox.create(policy, { ...options, ...origin }));
 }
 
@@ -90,8 +108,7 @@ export async function supervise(
     const applies = flags.apply && exitCode === 0 && receipt.changes.length > 0;
     process.stderr.write(`${flags.json ? toJson(receipt) : formatReceipt(receipt, { applies })}\n`);
     if (!applies) return exitCode;
-    const { applyAndReport } = await import("./apply.ts");
-    return await applyAndReport(Workspace.open(workspaceOf(runDirectory(box.id))), box.id, [], { json: flags.json });
+    return await (await import("./apply.ts")).apply(box.id, [], flags, process.stderr);
   } finally {
     await box.close();
   }

@@ -1,16 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { localOperator } from "../assessment/operator.ts";
 import { serveDashboard } from "../dashboard/index.ts";
 import { CofferdamError } from "../errors.ts";
 import { reclaim } from "../sandbox/reclaim.ts";
 import { runDrawingOn } from "../sandbox/terminals.ts";
 import { shellWord } from "../text.ts";
 import { whoAnswers } from "./approver.ts";
+import { operatorFor, type ServerFlag } from "./operator.ts";
 import { complain, toJson } from "./output.ts";
 
 const RECLAIM_EVERY_MS = 2000;
 
-export async function ui({ port = "0", json }: { port?: string; json?: boolean }): Promise<void> {
+export async function ui({ port = "0", json, ...where }: ServerFlag & { port?: string; json?: boolean }) {
   if (!/^\d{1,5}$/.test(port) || Number(port) > 65_535) {
     throw new CofferdamError("run", `--port ${shellWord(port)} is no port`, { fix: "Give a number up to 65535." });
   }
@@ -28,7 +28,10 @@ export async function ui({ port = "0", json }: { port?: string; json?: boolean }
     isFirst = false;
     console.log(json ? toJson({ link }) : `${words}\n  ${link}`);
   };
-  const server = await serveDashboard(localOperator(), { port: Number(port), by: whoAnswers(), onLink });
+  const operator = await operatorFor(where);
+  // A wrong address or key is said here, and not in the page.
+  await operator.runs();
+  const server = await serveDashboard(operator, { port: Number(port), by: whoAnswers(), onLink });
   // A kill or an apply that is under way is finished first. A second signal ends the process at once.
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
     process.once(signal, () => server.close().closeAllConnections());

@@ -17,8 +17,9 @@ const PATIENCE_MS = 120_000;
 const UNHURRIED: Name[] = ["create", "fork", "snapshot", "authorize", "exec", "feed", "fetch"];
 
 interface Sending {
-  /** For the path's one parameter. */
+  /** For the path's first parameter. */
   id?: string;
+  session?: string;
   frames?: Readable;
   signal?: AbortSignal;
 }
@@ -88,13 +89,13 @@ export class Connection {
     }
   }
 
-  async #send(name: Name, input: object, { id = "", frames, signal }: Sending) {
+  async #send(name: Name, input: object, { id = "", session = "", frames, signal }: Sending) {
     const route: Route = ROUTES[name];
     const { method, path, inQuery } = placeOf(route);
     if (path.includes(":") && (typeof id !== "string" || !/^[\w-]{1,128}$/.test(id))) {
       throw new CofferdamError("run", `${printable(`${id}`.slice(0, 64))} is no id`, { fix: "Give one from a list." });
     }
-    const url = new URL(this.url + path.replace(/:\w+/, id));
+    const url = new URL(this.url + path.replace(/:\w+/, id).replace(":session", encodeURIComponent(session)));
     for (const [key, value] of inQuery ? Object.entries(input) : []) {
       if (value !== undefined) url.searchParams.set(key, `${value}`);
     }

@@ -12,6 +12,7 @@ import { Connection } from "./connection.ts";
 import { Mirror } from "./mirror.ts";
 import { sendWorkspace } from "./send.ts";
 import { type Attending, attend } from "./side.ts";
+import type { Takes } from "./wire/routes.ts";
 
 /** As for a run here. */
 const USUAL_DISK = 10 * 1024 ** 3;
@@ -32,6 +33,11 @@ function gitVariables({ setup }: Workspace): Record<string, string> {
   return settings.length > 0 ? { GIT_CONFIG_COUNT: `${settings.length}`, ...Object.fromEntries(variables) } : {};
 }
 
+async function findSnapshot(connection: Connection, prefix: string): Promise<Snapshot | undefined> {
+  const [found, other] = (await connection.call("snapshots", {})).filter(({ id }) => prefix && id.startsWith(prefix));
+  return other ? undefined : found;
+}
+
 /** What the run or snapshot that this one goes on from has left here. */
 async function earlierMirror(connection: Connection, options: SandboxOptions) {
   const from = typeof options.from === "object" ? options.from.id : options.from;
@@ -41,10 +47,10 @@ async function earlierMirror(connection: Connection, options: SandboxOptions) {
     });
   }
   if (from !== undefined) {
-    const [found, other] = (await connection.call("snapshots", {})).filter(({ id }) => from && id.startsWith(from));
-    const mirror = found && !other && Mirror.find(connection, found.id);
+    const found = await findSnapshot(connection, from);
+    const mirror = found && Mirror.find(connection, found.id);
     if (mirror) return { mirror, origin: { from: found.id, filesOnly: options.filesOnly } };
-    const problem = found && !other ? "its workspace was not sent from here" : "there is no such snapshot";
+    const problem = found ? "its workspace was not sent from here" : "there is no such snapshot";
     throw new CofferdamError("snapshot", `cannot start from snapshot ${shellWord(from)}: ${problem}`, {
       fix: "Name one that was taken through this state directory.",
     });
@@ -64,6 +70,11 @@ async function earlierMirror(connection: Connection, options: SandboxOptions) {
 export async function startRemote(given: RemotePolicy, options: RemoteOptions): Promise<Side> {
   const { server, workspace: place, ...asked } = given;
   const connection = new Connection(server);
+  if (asked.credentials !== undefined && !Array.isArray(asked.credentials)) {
+    throw new CofferdamError("policy", "policy.credentials: on a server, only its operator can bind a credential", {
+      fix: 'Ask for one by its name there: credentials: ["API_KEY"], or --credential API_KEY',
+    });
+  }
   const { settings } = toLayer({ workspace: place, limits: asked.limits }, process.cwd(), locateInObject);
   const earlier = await earlierMirror(connection, options);
   const named = settings.workspace?.path;
@@ -74,7 +85,8 @@ export async function startRemote(given: RemotePolicy, options: RemoteOptions): 
     });
   }
   const reveal = revealedBelow(named ?? path, settings.workspace?.reveal, locateInObject, ["workspace", "reveal"]);
-  const policy = { ...asked, workspace: { path, reveal } };
+  // What is to stay hidden is never sent, so the server may show all that it gets.
+  const policy = { ...asked, workspace: { path, reveal: reveal.length > 0 ? ["**"] : undefined } };
   // Before any file is read or sent.
   await connection.call("check", { policy });
 
@@ -87,9 +99,9 @@ export async function startRemote(given: RemotePolicy, options: RemoteOptions): 
   const notes = outside
     ? [`git may not work inside: ${printable(outside.path)} is not sent to a server`]
     : workspace.notes;
-  const { trigger, traceparent } = options;
+  const { trigger, traceparent, interactive } = options;
   const env = { ...gitVariables(workspace), ...asked.env };
-  const request = { policy: { ...policy, env }, trigger, traceparent, attended: true, ...earlier?.origin };
+  const request = { policy: { ...policy, env }, trigger, traceparent, interactive, attended: true, ...earlier?.origin };
   const frames =
     root && Readable.from(sendWorkspace(request, path, `${root.lower[0]}`, directory), { objectMode: false });
   const started = await connection.call("create", request, { frames }).catch(async (error) => {
@@ -107,8 +119,18 @@ export function listSnapshots(server: Server): Promise<Snapshot[]> {
   return new Connection(server).call("snapshots", {});
 }
 
-export async function removeSnapshot(server: Server, id: string): Promise<void> {
+/** It can be started from wherever the run's workspace was sent from. */
+export async function takeSnapshot({ connection, id }: { connection: Connection; id: string }, how: Takes<"snapshot">) {
+  const snapshot = await connection.call("snapshot", how, { id });
+  (await Mirror.find(connection, id)?.copy())?.assign(snapshot.id);
+  return snapshot;
+}
+
+/** Gives its whole id. */
+export async function removeSnapshot(server: Server, reference: string): Promise<string> {
   const connection = new Connection(server);
+  const id = (await findSnapshot(connection, reference))?.id ?? reference;
   await connection.call("removeSnapshot", {}, { id });
   await Mirror.find(connection, id)?.forget();
+  return id;
 }

@@ -21,6 +21,9 @@ import { readState, upperOf, writeState } from "../state/workspace/state.ts";
 import { type Framed, malformed } from "./wire/frames.ts";
 import { isPlainPath, receiveTree } from "./wire/tree.ts";
 
+/** So that the request stays within its limit. Other files are sent again. */
+const MOST_KNOWN = 100_000;
+
 export type Fetch = (request: { known: string[]; also: string[] }) => Promise<AsyncIterable<Framed>>;
 
 /** Stands for what could not travel, which `apply` then lists as unsupported. Node can make no other special file. */
@@ -48,7 +51,7 @@ export async function replaceLayer(directory: string, budget: number, fetch: Fet
   const also = [...new Set([...state.applied, ...Object.keys(state.bases)])]
     .filter((path) => path !== state.path && isWithin(path, state.path) && !state.hidden.includes(path))
     .map((path) => relative(state.path, path));
-  const frames = await fetch({ known: [...had.values()], also });
+  const frames = await fetch({ known: [...had.values()].slice(0, MOST_KNOWN), also });
 
   for (const left of [next, old]) if (existsSync(left)) await removeTree(left);
   mkdirSync(next, 0o700);

@@ -32,15 +32,13 @@ function* entryAt(source: Source, path: string, isMasked: boolean): Generator<Bu
   }
   if (!status?.isFile()) return;
   const fd = openFile(cover ? masked : real);
-  if (!fstatSync(fd).isFile()) return closeSync(fd);
-  const content = contentFrames(fd);
-  const first = content.next();
   try {
-    yield entryFrame({ path, kind: "file", mode, modified: Number(status.mtimeNs / 1000n) / 1e6 });
-    if (!first.done) yield first.value;
-    yield* content;
+    const opened = fstatSync(fd);
+    if (!opened.isFile()) return;
+    yield entryFrame({ path, kind: "file", mode, modified: opened.mtimeMs / 1000 });
+    yield* contentFrames(fd, opened.size);
   } finally {
-    content.return(undefined);
+    closeSync(fd);
   }
 }
 

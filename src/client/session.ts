@@ -45,7 +45,7 @@ export class Session {
       const { value: hello } = await frames.next();
       const { session: id } = jsonOf(z.object({ session: z.string() }), hello?.payload ?? EMPTY);
       const session = new Session(run, frames, over, hearing);
-      connection.call("feed", {}, { id, frames: session.#up, signal: over.signal }).catch((error) => {
+      connection.call("feed", {}, { id: run, session: id, frames: session.#up, signal: over.signal }).catch((error) => {
         // Otherwise the other half tells what happened, and may have a receipt on its way.
         if (error instanceof Refusal) over.abort(error);
       });

@@ -3,6 +3,7 @@ import { printable, shellWord } from "../text.ts";
 import type { RunEvent } from "./events.ts";
 import { logPath } from "./head.ts";
 import { parseEvent, readLinesBackward } from "./read.ts";
+import { atOnce, type Steps } from "./steps.ts";
 
 const LONGEST = { value: 200, line: 500 };
 /** Fields that a line shows in their own place, or leaves to the whole event. */
@@ -17,10 +18,13 @@ const APART = new Set(
  * The chain that led to an event: `run.start` first, the event itself last. It is empty if the log has no such event,
  * and begins later if a link is damaged. It works on a live run, from any process.
  */
-export function ancestry(run: string, seq: number): RunEvent[] {
+export const ancestry = (run: string, seq: number): RunEvent[] => atOnce(tracing(run, seq));
+
+export function* tracing(run: string, seq: number): Steps<RunEvent[]> {
   const chain: RunEvent[] = [];
   let wanted = `{"seq":${seq},`;
   for (const line of readLinesBackward(logPath(run))) {
+    yield;
     const event = line.toString("latin1", 0, 32).includes(wanted) ? parseEvent(line) : undefined;
     if (!event) continue;
     chain.push(event);

@@ -1,7 +1,8 @@
 import { existsSync, writeFileSync } from "node:fs";
-import { messageOf } from "../errors.ts";
+import { errnoOf, messageOf } from "../errors.ts";
 import { chain, encodeHead, type Head, headPath, logPath, readHead, signingKey } from "./head.ts";
 import { readLines } from "./read.ts";
+import { atOnce, type Steps } from "./steps.ts";
 
 /** `,"hash":"…"}` */
 const HASH_FIELD = 75;
@@ -17,7 +18,7 @@ export interface Verification {
   problem?: string;
 }
 
-function check(head: Head, anchor?: string): Verification & { hash?: string } {
+function* check(head: Head, anchor?: string): Steps<Verification & { hash?: string }> {
   let events = 0;
   let hash = "";
   let isAnchored = anchor === undefined;
@@ -27,6 +28,7 @@ function check(head: Head, anchor?: string): Verification & { hash?: string } {
   try {
     let next = lines.next();
     for (; !next.done; next = lines.next()) {
+      yield;
       const line = next.value;
       hash = chain(hash, Buffer.concat([line.subarray(0, -HASH_FIELD), CLOSING]));
       isAnchored ||= hash === anchor;
@@ -46,22 +48,27 @@ function check(head: Head, anchor?: string): Verification & { hash?: string } {
 }
 
 /** `anchor` is an event's hash from a copy kept elsewhere. Even the holder of the key cannot rewrite up to that. */
-export function verifyLog(run: string, anchor?: string): Verification {
+export function* verifying(run: string, anchor?: string): Steps<Verification> {
   let head: Head;
   try {
     head = readHead(run);
   } catch (error) {
-    return { intact: false, status: "unsigned", events: 0, problem: `its head cannot be trusted: ${messageOf(error)}` };
+    // A system error's own words have a path of the host's, and a server's tenant reads these.
+    const why =
+      errnoOf(error) && (error as { path?: string }).path ? `it cannot be read (${errnoOf(error)})` : messageOf(error);
+    return { intact: false, status: "unsigned", events: 0, problem: `its head cannot be trusted: ${why}` };
   }
-  const { hash: _, ...verification } = check(head, anchor);
+  const { hash: _, ...verification } = yield* check(head, anchor);
   return verification;
 }
+
+export const verifyLog = (run: string, anchor?: string): Verification => atOnce(verifying(run, anchor));
 
 /** Signs the log of a run whose supervisor died, as it stands, so that nothing can be added to it or cut later. */
 export function sealCrashed(run: string): void {
   if (verifyLog(run).status !== "open") return;
   const head = readHead(run);
-  const { events, hash } = check(head);
+  const { events, hash } = atOnce(check(head));
   if (hash === undefined) return;
   const sealed = encodeHead({ ...head, seq: events, hash, state: "crashed" }, signingKey({ create: false }));
   writeFileSync(headPath(run), sealed, { flag: "r+" });

@@ -54,10 +54,16 @@ export function asRoot(policy: Policy): Policy {
  */
 export async function loadPolicy({ file, flags = {} }: { file?: string; flags?: PolicyFlags } = {}): Promise<Policy> {
   const overrides = flagsLayer(flags);
+  const found = await findPolicyFile(file, overrides.settings.workspace?.path);
+  return found ? finish([found.layer, overrides], found.path) : finish([overrides]);
+}
+
+/** @internal `file`, or else a trusted one in the workspace. */
+export async function findPolicyFile(file: string | undefined, workspace = process.cwd()) {
   const found = file === undefined;
-  const path = found ? discover(overrides.settings.workspace?.path ?? process.cwd()) : expandPath(file, process.cwd());
-  if (path === undefined) return finish([overrides]);
+  const path = found ? discover(workspace) : expandPath(file, process.cwd());
+  if (path === undefined) return undefined;
   const policyFile = await readPolicyFile(path, { found });
   if (found) (await import("./trust.ts")).requireTrust(policyFile);
-  return finish([policyFile.layer, overrides], path);
+  return policyFile;
 }

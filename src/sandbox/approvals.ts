@@ -57,12 +57,6 @@ async function locate(reference: string, scope: Scope): Promise<{ run: string; i
   return { id, run: owners.get(id) as string };
 }
 
-/** `reference` is an id or a unique prefix of one. */
-export async function findApproval(reference: string, scope: Scope = {}): Promise<Approval> {
-  const { run, id } = await locate(reference, scope);
-  return request(run, { verb: "get", id });
-}
-
 /**
  * Gives what was answered, once the answer is in the log.
  *

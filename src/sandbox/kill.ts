@@ -32,6 +32,8 @@ export interface KillOptions {
   reason?: string;
   /** On whose behalf, such as `dashboard`. The log names the account and the process in any case. */
   by?: string;
+  /** @internal Spares the runs that no server started. */
+  hosted?: boolean;
 }
 
 /** A run that the kill switch ended. */
@@ -118,8 +120,10 @@ async function finish(claim: Claim): Promise<Pick<Killed, "forced" | "problems">
  * @example
  * const killed = await kill({ agent: "fixer" }, { reason: "incident 7" });
  */
-export async function kill(target: KillTarget, { by, reason }: KillOptions = {}): Promise<Killed[]> {
-  const runs = select(target).map((run) => ({ ...run, problems: [] as string[] }));
+export async function kill(target: KillTarget, { by, reason, hosted }: KillOptions = {}): Promise<Killed[]> {
+  const runs = select(target)
+    .filter(({ info }) => !hosted || info?.hosted)
+    .map((run) => ({ ...run, problems: [] as string[] }));
   const order = { by: whoAmI(by?.slice(0, 200)), reason: reason?.slice(0, 1000), time: new Date().toISOString() };
   for (const { claim, problems } of runs) {
     try {

@@ -52,15 +52,16 @@ export async function startLocal(policy: Policy, options: SandboxOptions): Promi
       ...authorization,
       record: log.record,
       blame: programs.blame,
-      helper,
       direct: new Direct(supervisor, programs, machine),
       flush: () => boundary.flush(),
       isOver: () => supervisor.isOver,
       setTimeout: (ms) => supervisor.setTimeout(ms),
       begin: () => supervisor.begin(),
       watch(changed) {
-        log.listen({ event: changed });
-        approvals.listen("callback", () => void changed());
+        const stops = [log.listen({ event: changed }), approvals.listen("callback", () => void changed())];
+        return () => {
+          for (const stop of stops) stop();
+        };
       },
     },
     spawn: (command, spawning) => createProcess((receive) => programs.open(command, spawning, receive)),

@@ -29,7 +29,7 @@ export interface EventPage {
   events: RunEvent[];
   /** Where the next page begins. */
   cursor: number;
-  /** The page was full. */
+  /** The page was full, if only of what `after` passes over. */
   more: boolean;
   /** Once this and `more` are both false, no further event will come. */
   live: boolean;

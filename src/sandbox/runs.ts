@@ -22,6 +22,8 @@ import { isAlive, ownName } from "./owner.ts";
 
 /** A live run, as `cofferdam ps` lists it. */
 export interface RunInfo {
+  /** A server started it, for a client or a pool. */
+  hosted?: boolean;
   id: string;
   pid: number;
   started: string;

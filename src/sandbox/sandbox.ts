@@ -101,8 +101,8 @@ export class Sandbox implements AsyncDisposable {
   /** Sandboxes that were started from it go on. Another tenant's snapshot is not found. */
   static async removeSnapshot(snapshot: string | { id: string }, { tenant, server }: Shelf = {}): Promise<void> {
     const id = typeof snapshot === "object" ? snapshot.id : snapshot;
-    if (server !== undefined) return (await import("../client/index.ts")).removeSnapshot(server, id);
-    await (await import("../state/snapshots/store.ts")).removeSnapshot(id, tenant);
+    if (server !== undefined) await (await import("../client/index.ts")).removeSnapshot(server, id);
+    else await (await import("../state/snapshots/store.ts")).removeSnapshot(id, tenant);
   }
 
   /** Runs a program to its end. No shell reads the command. A non-zero exit is a result, not an error. */

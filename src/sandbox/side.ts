@@ -25,7 +25,7 @@ export interface RemotePolicy extends Omit<PolicyInput, "credentials"> {
 }
 
 /** What a gate outside the gateway, or a server's session, needs of a run. */
-export interface Gate extends Pick<Authorization, "authorize" | "observe">, Pick<Programs, "blame" | "helper"> {
+export interface Gate extends Pick<Authorization, "authorize" | "observe">, Pick<Programs, "blame"> {
   record: Recorder;
   direct: Direct;
   flush(): unknown;
@@ -33,8 +33,8 @@ export interface Gate extends Pick<Authorization, "authorize" | "observe">, Pick
   setTimeout(ms: number): void;
   /** Starts the time of one that has waited in a pool. False if it is no longer fit for use. */
   begin(): boolean;
-  /** Hears, until the run ends, that the log has grown or an action is held. */
-  watch(changed: () => void): void;
+  /** Hears that the log has grown, or that an action is held. Gives the function that stops it. */
+  watch(changed: (event?: RunEvent) => void): () => void;
 }
 
 export interface Side {

@@ -62,8 +62,9 @@ export function pageOf(id: string, live: boolean, query: EventQuery): EventPage 
       if (done) return { ...page, torn: !live && line.toString().trim() !== "" };
       page.cursor += line.length + 1;
       const event = parseEvent(line);
-      if (event && after > 0 && event.seq <= after) continue;
+      // What is passed over counts too, or one page could read all of a long log.
       bytes += line.length;
+      if (event && after > 0 && event.seq <= after) continue;
       if (event) page.events.push(event);
       else if (line.toString().trim()) page.damaged++;
     }

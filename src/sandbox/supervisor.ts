@@ -101,8 +101,11 @@ export class Supervisor {
     this.backend = remote ?? backendFor(policy);
     const from = options.continue === undefined ? undefined : unappliedWork(options.continue);
     const cgroups = new SandboxCgroups(id, policy.limits);
-    const who = { isolation, tenant, agent, task, workspace: policy.workspace.path };
-    const run = { id, pid: process.pid, started: new Date().toISOString(), ...who };
+    // A server's client reads the log, and is not told where the server keeps its files.
+    const workspace = { ...policy.workspace, path: options.inside ?? policy.workspace.path };
+    const who = { isolation, tenant, agent, task, workspace: workspace.path };
+    const hosted = options.inside === undefined ? undefined : true;
+    const run = { id, pid: process.pid, started: new Date().toISOString(), ...who, hosted };
     this.#record = { version: 1, run, cgroups: cgroups.directories };
     this.#claim = createRun(this.#record);
     this.log = new EventLog(id, {
@@ -145,7 +148,7 @@ export class Supervisor {
       allow: policy.egress.allow.map(formatRule),
       ask: policy.egress.ask.map(formatRule),
       credentials: Object.keys(policy.credentials),
-      grants: grantedBy({ ...policy, limits: this.#limits }),
+      grants: grantedBy({ ...policy, workspace, limits: this.#limits }),
       uid: process.geteuid?.(),
     };
     const origin = { profile, policy: policy.source, continues: options.continue, from: restoration?.id };

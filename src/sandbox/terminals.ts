@@ -1,8 +1,9 @@
 /** Which terminals a live workload can draw on. What a person reads there, and what is typed there, may be forged. */
-import { existsSync, fstatSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, fstatSync, mkdirSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { isatty } from "node:tty";
 import { errnoOf } from "../errors.ts";
+import { stateDirectory } from "../paths.ts";
 import { isAlive, ownName, processStatus } from "./owner.ts";
 import { liveRuns, type Run, runDirectory } from "./runs.ts";
 
@@ -11,10 +12,20 @@ const ATTACHED = "attached.";
 const OWN_TERMINAL = 5 << 8;
 
 /** Notes that this process shows a program of another process's run. */
-export function noteAttached({ directory }: Run): void {
+export function noteAttached({ directory }: Pick<Run, "directory">): void {
   const path = join(directory, ATTACHED + ownName());
   writeFileSync(path, "", { mode: 0o600 });
   process.once("exit", () => rmSync(path, { force: true }));
+}
+
+const shownFromServers = () => join(stateDirectory(), "remote", "shown");
+
+/** As `noteAttached`, for a server's run. */
+export function noteShown(run: string): void {
+  const directory = join(shownFromServers(), `${run}.${process.pid}`);
+  mkdirSync(directory, { recursive: true, mode: 0o700 });
+  noteAttached({ directory });
+  process.once("exit", () => rmSync(directory, { recursive: true, force: true }));
 }
 
 const controlling = (pid: number | string) => Number(processStatus(pid)[4]);
@@ -34,11 +45,11 @@ function devicesOf(pid: number | string): number[] {
   }
 }
 
-function attachedTo(run: string): string[] {
-  // A run is claimed just before it has a directory.
-  const names = (existsSync(runDirectory(run)) ? readdirSync(runDirectory(run)) : []).filter((name) =>
-    name.startsWith(ATTACHED),
-  );
+// A run is claimed just before it has a directory.
+const namesIn = (directory: string) => (existsSync(directory) ? readdirSync(directory) : []);
+
+function attachedTo(directory: string): string[] {
+  const names = namesIn(directory).filter((name) => name.startsWith(ATTACHED));
   return names.flatMap((name) => (isAlive(name.slice(ATTACHED.length)) ? (name.split("-")[2] ?? []) : []));
 }
 
@@ -50,5 +61,7 @@ export function runDrawingOn(descriptors: number[]): string | undefined {
     .map((device) => (device === OWN_TERMINAL ? controlling("self") : device));
   if (ours.length === 0) return undefined;
   const draws = (pid: number | string) => devicesOf(pid).some((device) => ours.includes(device));
-  return liveRuns().find(({ id, pid }) => [pid, ...attachedTo(id)].some(draws))?.id;
+  const local = liveRuns().find(({ id, pid }) => [pid, ...attachedTo(runDirectory(id))].some(draws));
+  const isDrawing = (name: string) => attachedTo(join(shownFromServers(), name)).some(draws);
+  return local?.id ?? namesIn(shownFromServers()).find(isDrawing)?.split(".")[0];
 }

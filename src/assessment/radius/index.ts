@@ -2,7 +2,8 @@
 import { CofferdamError } from "../../errors.ts";
 import { logPath } from "../../evidence/head.ts";
 import { readEvents } from "../../evidence/read.ts";
-import { verifyLog } from "../../evidence/verify.ts";
+import { atOnce, type Steps } from "../../evidence/steps.ts";
+import { verifying } from "../../evidence/verify.ts";
 import { parseRule } from "../../policy/egress/index.ts";
 import { type Granted, grantedBy } from "../../policy/granted.ts";
 import type { Policy, PolicyInput } from "../../policy/types.ts";
@@ -53,13 +54,19 @@ export function radiusOfPolicy(input: PolicyInput | Policy = {}, options: { star
 
 /** The radius of a run, live or ended, with every rule that it has been given. `reference` is as on the command line. */
 export function radiusOfRun(reference: string, { tenant }: { tenant?: string } = {}): Radius {
+  return atOnce(measuring(reference, tenant));
+}
+
+/** @internal */
+export function* measuring(reference: string, tenant: string | undefined): Steps<Radius> {
   const { id, live } = findRun(reference);
-  const { intact, problem } = verifyLog(id);
+  const { intact, problem } = yield* verifying(id);
   // A line that was changed may have been a rule, and the answer would then understate.
   if (!intact) throw new CofferdamError("log", `the log of run ${id} is not intact: ${problem}`, { fix: BY_POLICY });
   let granted: Granted | undefined;
   let startedBy: StartedBy = "user";
   for (const event of readEvents(logPath(id))) {
+    yield;
     if (event.type === "run.start") {
       if (event.isolation === "none") {
         const problem = `run ${id} is a hook's session with no sandbox, so it can reach all that your account can`;

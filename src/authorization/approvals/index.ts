@@ -46,7 +46,7 @@ export class Approvals {
   readonly #held = new Map<string, Held>();
   /** What became of the latest, to tell an answer that comes late. */
   readonly #past = new Map<string, string>();
-  readonly #listeners: [Via, ApprovalCallback][] = [];
+  readonly #listeners = new Set<[Via, ApprovalCallback]>();
   #closed = false;
 
   constructor(options: ApprovalsOptions) {
@@ -54,8 +54,11 @@ export class Approvals {
     this.#allowance = new Allowance(options.policy.approvals);
   }
 
-  listen(via: Via, callback: ApprovalCallback): void {
-    this.#listeners.push([via, callback]);
+  /** Gives the function that stops listening. */
+  listen(via: Via, callback: ApprovalCallback): () => void {
+    const listener: [Via, ApprovalCallback] = [via, callback];
+    this.#listeners.add(listener);
+    return () => void this.#listeners.delete(listener);
   }
 
   /** Logs the answer as an `approval` event before it settles. */

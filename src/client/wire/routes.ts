@@ -21,6 +21,8 @@ export interface Route {
   takes?: z.ZodMiniObject;
   /** The body is, or with `takes` may be, a stream of frames. */
   takesFrames?: true;
+  /** The most bytes of JSON, if not 1 MiB. */
+  largest?: number;
   /** A schema of JSON, or the type of a stream. */
   gives: z.ZodMiniType | string;
 }
@@ -104,12 +106,14 @@ export const ROUTES = {
     needs: "read",
     summary: "The changed files and those at `also`, without the content of `known` stamps or beyond `budget` bytes",
     takes: strictObject({ known: paths, also: paths, budget: whole }),
+    largest: 8 << 20,
     gives: FRAMES,
   },
   discard: {
     at: "DELETE /runs/:run/work",
     needs: "read",
-    summary: "Delete an ended run's changes and workspace. The key must be one that may run or apply",
+    summary:
+      "Delete an ended run's changes and workspace. An agent's key may, for a run of its own that nothing stopped",
     gives: object({ run: text, discarded: z.boolean() }),
   },
   exec: {
@@ -127,7 +131,7 @@ export const ROUTES = {
     gives: FRAMES,
   },
   feed: {
-    at: "POST /sessions/:session",
+    at: "POST /runs/:run/session/:session",
     needs: "run",
     summary: "The client's half of a session",
     takesFrames: true,
@@ -145,6 +149,7 @@ export const ROUTES = {
     needs: "run",
     summary: "Decide on a tool call. A held one is answered when a person has decided",
     takes: strictObject({ ...s.cause, tool: text, input: optional(z.unknown()) }),
+    largest: 8 << 20,
     gives: s.verdict,
   },
   step: {
@@ -175,7 +180,12 @@ export const ROUTES = {
     takes: strictObject({ count: optional(z.int()), filesOnly: flag, attended: flag }),
     gives: array(s.sandbox),
   },
-  close: { at: "POST /runs/:run/close", needs: "run", summary: "End it, and keep its work", gives: s.receipt },
+  close: {
+    at: "POST /runs/:run/close",
+    needs: "run",
+    summary: "End it, and keep its work. One that slept has no receipt",
+    gives: object({ receipt: optional(s.receipt) }),
+  },
   snapshots: { at: "GET /snapshots", needs: "read", summary: "The snapshots, oldest first", gives: array(s.snapshot) },
   removeSnapshot: { at: "DELETE /snapshots/:snapshot", needs: "run", summary: "Delete a snapshot", gives: s.nothing },
   approvals: {
@@ -202,7 +212,7 @@ export const ROUTES = {
     }),
     gives: array(s.killed),
   },
-} satisfies Record<string, Route>;
+} as const satisfies Record<string, Route>;
 
 export type Name = keyof typeof ROUTES;
 type Parsed<Schema, Otherwise> = Schema extends z.ZodMiniType ? z.output<Schema> : Otherwise;

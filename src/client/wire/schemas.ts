@@ -51,12 +51,19 @@ export const killed = object({ id, ...identity, forced: z.boolean(), problems: t
 
 export const sandbox = object({
   id,
+  sandbox: z
+    .string()
+    .register(z.globalRegistry, { description: "It outlasts the run, and is the id in E2B's protocol." }),
   isolation,
   emulated: z.boolean(),
   workspace: text,
   capabilities: object({
     ...{ sharesKernel: z.boolean(), logs: texts, witness: optional(z.literal("guest")), images: z.boolean() },
-    ...{ programs: z.enum(["linux", "wasm"]), snapshots: z.enum(["none", "files", "memory"]) },
+    ...{
+      placement: optional(z.literal("kubernetes")),
+      programs: z.enum(["linux", "wasm"]),
+      snapshots: z.enum(["none", "files", "memory"]),
+    },
   }),
 });
 
@@ -137,6 +144,9 @@ export const radius = object({
 export const policy = optional(free);
 export const creation = strictObject({
   ...{ policy, template: maybe, from: maybe, filesOnly: optional(z.boolean()), continue: maybe, ...origin },
+  interactive: optional(z.boolean()).register(z.globalRegistry, {
+    description: "Without a timeout in the policy, it gets the ceiling's and not an hour.",
+  }),
   attended: optional(z.boolean()).register(z.globalRegistry, {
     description: "It is ended unless a session that owns it opens within a minute.",
   }),

@@ -32,16 +32,14 @@ export const ending = z.object({ final: z.optional(z.boolean()), replaced: z.opt
 
 export const entryFrame = (value: Entry) => jsonFrame(Wire.entry, value);
 
-/** Closes the descriptor. */
-export function* contentFrames(fd: number): Generator<Buffer> {
-  try {
-    for (const piece = Buffer.allocUnsafe(PIECE); ; ) {
-      const size = readSync(fd, piece, 0, PIECE, null);
-      if (size === 0) return;
-      yield encodeFrame(Wire.content, 0, piece.subarray(0, size));
-    }
-  } finally {
-    closeSync(fd);
+/** It stops at `size`, so a file that grows meanwhile cannot keep it going. */
+export function* contentFrames(fd: number, size: number): Generator<Buffer> {
+  const piece = Buffer.allocUnsafe(Math.min(PIECE, size));
+  for (let left = size; left > 0; ) {
+    const count = readSync(fd, piece, 0, Math.min(piece.length, left), null);
+    if (count === 0) return;
+    left -= count;
+    yield encodeFrame(Wire.content, 0, piece.subarray(0, count));
   }
 }
 

@@ -25,7 +25,13 @@ export const askSchema = z.strictObject({
   agent: z.optional(text),
   task: z.optional(text),
   /** Where the private workspace appears inside. It names nothing on the host. */
-  workspace: z.optional(z.strictObject({ path: z.optional(text) })),
+  workspace: z.optional(
+    z.strictObject({
+      path: z.optional(text),
+      /** For a client that has taken the secrets out before it sends the files. */
+      reveal: z.optional(z.array(z.literal("**")).check(z.maxLength(1))),
+    }),
+  ),
   env: z.optional(z.record(text, z.union([z.string(), z.number(), z.boolean()]))),
   egress: z.optional(
     z.strictObject({

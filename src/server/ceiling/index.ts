@@ -41,7 +41,7 @@ export interface Ceiling {
 export type Offer = Pick<PolicyInput, "image" | "mounts">;
 
 export interface Grant {
-  /** It has no workspace yet. */
+  /** Its workspace has no path yet. */
   policy: PolicyInput;
   /** Where the workspace appears. */
   inside: string;
@@ -126,6 +126,7 @@ export function narrow(ceiling: Ceiling, request: unknown, offer: Offer = {}): G
     ...input,
     ...narrowTier(ceiling, ask),
     ...narrowChecks(input, ask, asked),
+    ...(workspace?.reveal && { workspace: { reveal: workspace.reveal } }),
     tenant: ceiling.tenant,
     agent: ask.agent ?? input.agent,
     task: ask.task ?? input.task,

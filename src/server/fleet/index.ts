@@ -14,6 +14,7 @@ import { amend } from "./amend.ts";
 import { checkSize, checkTimeout, create, machineOf, type Origin } from "./births.ts";
 import { workspacePath } from "./launcher.ts";
 import { Lives } from "./lives.ts";
+import { killSaved, release, setStill } from "./oversee.ts";
 import { type PoolPlan, Pools, planPools } from "./pools.ts";
 import { Records, usageOf } from "./records.ts";
 import type * as T from "./types.ts";
@@ -152,6 +153,28 @@ export class Fleet {
       if (hosted.state === "ended") throw notFound("sandbox", id);
       return action(hosted);
     });
+  }
+
+  /** As `#change`, but `action` checks the role, and is given an ended sandbox too. */
+  async #oversee<Result>(caller: Caller, id: string, action: (hosted: T.Hosted) => Promise<Result>): Promise<Result> {
+    const find = () => this.get(caller, id, { ended: true });
+    await find();
+    return this.#lives.turns.take(id, async () => action(await this.#lives.current(await find())));
+  }
+
+  /** Stops its processes in place, or lets them go on. A freeze that is not its client's takes `approve` to undo. */
+  setStill(caller: Caller, id: string, still: boolean): Promise<void> {
+    return this.#oversee(caller, id, (hosted) => setStill(this.#lives, caller, hosted, still));
+  }
+
+  /** For a kill that names it: ends it though it has no run to kill. Its work is kept. */
+  killSaved(caller: Caller, id: string): Promise<boolean> {
+    return this.#oversee(caller, id, (hosted) => killSaved(this.#lives, caller, hosted));
+  }
+
+  /** Has an ended sandbox's work discarded, and then gives up its workspace. The role is for the route to check. */
+  release<Result>(caller: Caller, id: string, discard: () => Promise<Result>): Promise<Result> {
+    return this.#oversee(caller, id, (hosted) => release(this.#lives, hosted, discard));
   }
 
   /**

@@ -54,7 +54,10 @@ export function policyOf({ policy, tenant: { ceiling } }: Plan, workspace: strin
   const backstop = ceiling.limits.timeout + SHELF_LIFE_MS + 2 * TIME_TO_PAUSE_MS;
   const isBounded = backstop <= LONGEST_TIMEOUT && (policy.isolation === "gvisor" || policy.isolation === "microvm");
   const limits = { ...policy.limits, timeout: isBounded ? `${backstop}ms` : "none" };
-  return resolvePolicy({ ...policy, image, limits, workspace: { path: workspacePath(workspace) } }, ceiling.base);
+  return resolvePolicy(
+    { ...policy, image, limits, workspace: { ...policy.workspace, path: workspacePath(workspace) } },
+    ceiling.base,
+  );
 }
 
 export interface Launch {

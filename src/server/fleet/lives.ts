@@ -27,6 +27,8 @@ export interface Live {
   /** Open requests. */
   users: number;
   used: number;
+  /** Its client has stopped its processes in place. */
+  stilled?: boolean;
 }
 
 export class Lives {
@@ -107,8 +109,8 @@ export class Lives {
 
   /** A copy of a frozen run would go on where the original may not. */
   requireUnfrozen({ id, state }: Hosted): void {
-    const box = this.held.get(id)?.box;
-    if (!box?.paused || (state === "paused" && !this.launcher.tripped.has(box.id))) return;
+    const { box, stilled } = this.held.get(id) ?? {};
+    if (!box?.paused || ((state === "paused" || stilled) && !this.launcher.tripped.has(box.id))) return;
     const fix = `Whoever may approve can let it go on, or on the server: cofferdam resume ${box.id}`;
     throw new ServerError(409, `sandbox ${id} was frozen by a tripwire or an operator\n  ${fix}`, { kind: "run" });
   }

@@ -98,7 +98,7 @@ export class Workspace {
   /** What the sandbox changed and nobody has applied: all of it, or what lies at `paths`. */
   async changes(paths: string[] = []): Promise<Change[]> {
     const { select } = await import("./select.ts");
-    return (await this.#review(async (review) => select(review, paths).map((item) => item.change))) ?? [];
+    return (await this.review(async (review) => select(review, paths).map((item) => item.change))) ?? [];
   }
 
   /** A patch for `git apply`, of all changes or those at `paths`. It holds no character that acts on a terminal. */
@@ -109,19 +109,19 @@ export class Workspace {
   /** As `diff`, file by file, and with the changes that a patch does not show. */
   async patch(paths: string[], options: DiffOptions): Promise<Patch> {
     const { makePatch } = await import("./patch.ts");
-    return (await this.#review((review) => makePatch(review, paths, options))) ?? { changes: [], parts: [] };
+    return (await this.review((review) => makePatch(review, paths, options))) ?? { changes: [], parts: [] };
   }
 
   /** As `patch`, change by change, each with the stamp that `apply` takes as `shown`. */
   async show(paths: string[], options: DiffOptions): Promise<ShownChange[]> {
     const { show } = await import("./patch.ts");
-    return (await this.#review((review) => show(review, paths, options))) ?? [];
+    return (await this.review((review) => show(review, paths, options))) ?? [];
   }
 
   /** Writes all changes, or those at `paths`, to the host: wholly or not at all. */
   async apply(paths: string[] = [], options: ApplyOptions = {}): Promise<ApplyResult> {
     const { apply } = await import("./apply.ts");
-    const result = await this.#review(async (review) => {
+    const result = await this.review(async (review) => {
       const outcome = await apply(review, paths, options);
       if (review.state.ended && outcome.applied.length === review.changes.length) await remove(this.#directory);
       return outcome;
@@ -132,7 +132,7 @@ export class Workspace {
   /** Hands `pack` the unapplied work and its bases. The sandbox must be stopped. */
   async save(pack: Pack): Promise<void> {
     const { save } = await import("./saved.ts");
-    await this.#review((review) => save(review, pack));
+    await this.review((review) => save(review, pack));
   }
 
   /** Makes what `save` gave, unpacked into `directory`, fit to be another workspace's `from`. */
@@ -154,7 +154,7 @@ export class Workspace {
       return { changes: [] };
     }
     try {
-      const changes = await this.#review(async (review) => {
+      const changes = await this.review(async (review) => {
         await (review.changes.length > 0 ? review.freeze() : remove(this.#directory));
         return review.changes;
       });
@@ -171,7 +171,8 @@ export class Workspace {
     return state.roots.every((_, n) => !ifPresent(() => readdirSync(upperOf(this.#directory, n)))?.length);
   }
 
-  async #review<T>(action: (review: Review) => Promise<T>): Promise<T | undefined> {
+  /** @internal Holds the lock while `action` reads the unapplied work. Undefined if there is none. */
+  async review<T>(action: (review: Review) => Promise<T>): Promise<T | undefined> {
     const { Review } = await import("./review.ts");
     if (!hasState(this.#directory)) return undefined;
     if (existsSync(join(this.#directory, "refresh")))

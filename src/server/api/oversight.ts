@@ -1,0 +1,45 @@
+/** Held actions, and the kill switch. */
+import { findId, notHeld } from "../../authorization/approvals/answer.ts";
+import type { Killed } from "../../sandbox/kill.ts";
+import { ServerError } from "../errors.ts";
+import { type Call, type Handlers, ownRuns, type Scope, withoutState } from "./call.ts";
+
+async function heldFor(scope: Scope, run?: string) {
+  const [{ held, silent }, own] = [await scope.operator.approvals({ run }), await ownRuns(scope)];
+  return { held: held.filter((approval) => own.has(approval.run)), silent: silent.filter((id) => own.has(id)) };
+}
+
+/** An earlier run's id leads to its sandbox, so that must end, whether it sleeps or has woken as another run. */
+async function killOne({ fleet, operator, caller, input }: Call<"kill">, reference: string): Promise<Killed[]> {
+  const { id, hosted } = await fleet.findRun(caller, reference);
+  const run = hosted.run ?? id;
+  const killed = await operator.kill({ run }, { reason: input.reason, by: caller.label });
+  const wasSaved = await fleet.killSaved(caller, hosted.id);
+  return killed.length === 0 && wasSaved ? [{ id: run, forced: false, problems: [] }] : killed;
+}
+
+export const oversight: Handlers<"approvals" | "answer" | "kill"> = {
+  async approvals(call) {
+    const { fleet, caller, input } = call;
+    return heldFor(call, input.run === undefined ? undefined : (await fleet.findRun(caller, input.run)).id);
+  },
+  async answer(call) {
+    const reference = `${call.c.req.param("approval")}`;
+    const ids = (await heldFor(call)).held.map(({ id }) => id);
+    const id = findId(reference, ids);
+    if (id === undefined)
+      throw notHeld(reference, "it was answered or withdrawn, its time ran out, or the id is wrong");
+    return call.operator.answer(id, { ...call.input, by: call.caller.label }, { via: "api" });
+  },
+  async kill(call) {
+    const { reason, ...target } = call.input;
+    const { run, agent, tenant, all } = target;
+    if ([run, agent ?? tenant, all || undefined].filter((way) => way !== undefined).length !== 1) {
+      throw new ServerError(400, "say which runs to end: give one of run, agent, tenant and all", { kind: "run" });
+    }
+    const options = { reason, by: call.caller.label, hosted: true };
+    const killed = await (run === undefined ? call.operator.kill(target, options) : killOne(call, run));
+    const own = await ownRuns(call);
+    return killed.filter(({ id }) => own.has(id)).map((one) => ({ ...one, problems: one.problems.map(withoutState) }));
+  },
+};
