@@ -7,34 +7,74 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { CLI } from "../../scripts/lib/process.mjs";
-import { row } from "../compare.mjs";
+import { compare, row } from "../compare.mjs";
+import { startSrtLibrary } from "../srt-library.mjs";
 
 const sized = (usual) => Number(process.env.BENCH_SANDBOXES ?? usual);
 
-async function withServer(isolation, measure) {
+async function withServer(isolation, measure, flags = []) {
   const { Sandbox } = await import("e2b");
   const home = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
   const { PATH, HOME, XDG_RUNTIME_DIR } = process.env;
-  const args = [CLI, "serve", "--port", "0", "--profile", "trusted", "--isolation", isolation, "--json"];
+  const args = [CLI, "serve", "--port", "0", "--profile", "trusted", "--isolation", isolation, "--json", ...flags];
   const env = { PATH, HOME, XDG_RUNTIME_DIR, COFFERDAM_HOME: home };
   const server = spawn(process.execPath, args, { env, stdio: ["ignore", "pipe", "ignore"] });
   const closed = once(server, "close");
   const boxes = [];
   try {
     const [line] = await Promise.race([once(createInterface(server.stdout), "line"), closed]);
-    const { url, key } = JSON.parse(line);
+    const { url, key, metricsUrl } = JSON.parse(line);
     const create = async () => {
       const box = await Sandbox.create({ apiUrl: url, sandboxUrl: url, apiKey: key, timeoutMs: 3_600_000 });
       boxes.push(box);
       return box;
     };
-    return await measure(create, server.pid);
+    return await measure(create, { pid: server.pid, metricsUrl });
   } finally {
     for (const box of boxes) await box.kill();
     server.kill();
     await closed;
     rmSync(home, { recursive: true, force: true });
   }
+}
+
+/** From `create` to the first byte of a command's output. The pool is full before, and again after, so that its filling is in no one's time. */
+async function firstOutput(create, metricsUrl) {
+  const isFull = async () => /^cofferdam_pool_ready\S* 1$/m.test(await (await fetch(metricsUrl)).text());
+  const filled = async () => {
+    while (!(await isFull())) await sleep(50);
+    await sleep(100);
+  };
+  await filled();
+  const began = performance.now();
+  const box = await create();
+  const heard = [];
+  await box.commands.run("echo ok", { onStdout: () => void heard.push(performance.now()) });
+  await box.kill();
+  await filled();
+  return heard[0] - began;
+}
+
+const withPool = (isolation, use) =>
+  withServer(isolation, (create, { metricsUrl }) => use(() => firstOutput(create, metricsUrl)), [
+    "--pool=1",
+    "--metrics-port=0",
+  ]);
+
+export async function served() {
+  console.log("From the e2b package's create to a command's first output, with a warm pool");
+  const srt = await startSrtLibrary();
+  const measure = (container, gvisor) => {
+    const routes = { "srt, one command from its library": srt.time, container, gVisor: gvisor };
+    return compare(routes, sized(41), "ms", (time) => time());
+  };
+  const [command, container, gvisor] = await withPool("container", (first) =>
+    withPool("gvisor", (second) => measure(first, second)),
+  ).finally(() => srt.close());
+  return [
+    { name: "served from a pool of containers / srt's command", ratio: container / command, most: 1 },
+    { name: "served from a pool on gVisor / srt's command", ratio: gvisor / command, most: 2 },
+  ];
 }
 
 function burst(isolation, count) {
@@ -83,7 +123,7 @@ function memoryOf(server) {
 export function idle() {
   const count = sized(200);
   console.log(`${count} idle container sandboxes, each of which has run a command`);
-  return withServer("container", async (create, pid) => {
+  return withServer("container", async (create, { pid }) => {
     const used = async () => (await create()).commands.run("true");
     await used();
     const before = memoryOf(pid);

@@ -5,7 +5,7 @@ import { mkdtempSync, realpathSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { afterAll, expect } from "vitest";
+import { afterAll, vi } from "vitest";
 import { resolveConfig } from "../../src/server/config.ts";
 import { callerOf } from "../../src/server/http/auth.ts";
 import { startServer } from "../../src/server/index.ts";
@@ -93,7 +93,7 @@ export async function spawnServer(config = {}, { home = directory(), env = {}, a
   const flags = ["serve", "--config", file, "--port", "0", "--json", ...args];
   const started = start(flags, { home, env: { COFFERDAM_API_KEY: KEY, ...env } });
   const { child, output, done } = started;
-  await expect.poll(() => output.stdout.includes("\n") || child.exitCode !== null, { timeout: 50_000 }).toBe(true);
+  await vi.waitUntil(() => output.stdout.includes("\n") || child.exitCode !== null, 50_000);
   if (child.exitCode !== null) throw new Error((await done).stderr);
   const announced = JSON.parse(output.stdout);
   // Its sandboxes die with it, and this takes away what they leave.

@@ -14,7 +14,7 @@ import { requireUser, userIn } from "./users.ts";
 /** The newest that the package gates a feature on. */
 export const ENVD_VERSION = "0.6.4";
 
-const METHODS = new Map<string, Method>([
+export const METHODS = new Map<string, Method>([
   ...Object.entries(processService).map(([name, method]) => [`/process.Process/${name}`, method] as const),
   ...Object.entries(filesystemService).map(([name, method]) => [`/filesystem.Filesystem/${name}`, method] as const),
 ]);

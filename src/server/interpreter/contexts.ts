@@ -35,7 +35,7 @@ export class Contexts {
 
   private constructor({ box, hosted }: Entered) {
     const results = new Allowance(MOST_BYTES.results);
-    this.#place = { box, env: environmentOf(hosted), memory: hosted.limits.memory, results };
+    this.#place = { box, env: environmentOf(hosted, box), memory: hosted.limits.memory, results };
     this.#home = hosted.inside;
     this.#created = new Map(((hosted.data.contexts ?? []) as ContextInfo[]).map((info) => [info.id, info]));
   }

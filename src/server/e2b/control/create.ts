@@ -5,7 +5,7 @@ import type { Entered } from "../../fleet/types.ts";
 import type { Caller } from "../../http/auth.ts";
 import { variablesSchema } from "../target.ts";
 import { type Egress, egressOf, isGiven, networkSchema, unsupported } from "./settings.ts";
-import { findSnapshot } from "./snapshots.ts";
+import { snapshotCalled } from "./snapshots.ts";
 
 /** E2B's own default, in milliseconds. */
 const USUAL_TIMEOUT = 300_000;
@@ -43,18 +43,14 @@ export async function create(
   caller: Caller,
   body: z.output<typeof createSchema>,
 ): Promise<Entered> {
-  const { fleet, templates } = services;
+  const { fleet } = services;
   const { templateID: name, network, envVars } = body;
   if (body.mcp) throw unsupported("the mcp option", "Start the MCP server as a command, and reach it on its port.");
   if (isGiven(body.iam))
     throw unsupported("the iam option", "The operator can mint credentials in the template's policy.");
   if (isGiven(body.volumeMounts)) throw unsupported("volumeMounts", "Keep files with a pause or a snapshot.");
   const wanted = egressOf(caller.tenant, network, body.allow_internet_access);
-  // A template's name wins, so that no snapshot can stand in for what the operator offers.
-  const snapshot = await templates.find(caller.tenant, name).then(
-    () => undefined,
-    async (error) => (error?.status === 404 && (await findSnapshot(services, caller, name))) || Promise.reject(error),
-  );
+  const snapshot = await snapshotCalled(services, caller, name);
   await requireShut(services, caller, snapshot?.template ?? name, wanted);
   return fleet.create(caller, {
     ...(snapshot ? { from: snapshot.id } : { template: name }),

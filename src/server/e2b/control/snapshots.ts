@@ -15,9 +15,18 @@ const present = ({ id, name }: HostedSnapshot) => ({ snapshotID: id, names: name
 const positionOf = ({ created, id }: HostedSnapshot) => `${`${created}`.padStart(15, "0")}-${id}`;
 
 /** By its id, or the newest with that name. */
-export async function findSnapshot({ fleet }: Services, caller: Caller, reference: string) {
+async function findSnapshot({ fleet }: Services, caller: Caller, reference: string) {
   const found = (await fleet.snapshots(caller)).filter((snapshot) => isCalled(snapshot, reference));
   return found.find(({ id }) => id === untagged(reference)) ?? found[0];
+}
+
+/** The snapshot of that name, or else undefined for a template. @throws ServerError 404 if it is neither. */
+export async function snapshotCalled(services: Services, caller: Caller, name: string) {
+  // A template's name wins, so that no snapshot can stand in for what the operator offers.
+  return services.templates.find(caller.tenant, name).then(
+    () => undefined,
+    async (error) => (error?.status === 404 && (await findSnapshot(services, caller, name))) || Promise.reject(error),
+  );
 }
 
 export function mountSnapshots(app: App, services: Services): void {
@@ -46,6 +55,11 @@ export function mountSnapshots(app: App, services: Services): void {
       .sort((one, other) => (positionOf(one) < positionOf(other) ? 1 : -1));
     const last = found.length > limit ? found[limit - 1] : undefined;
     return page(c, found.slice(0, limit).map(present), last && positionOf(last));
+  });
+
+  app.get("/templates/aliases/:id", auth.needs("read"), async (c) => {
+    const name = c.req.param("id");
+    return c.json({ templateID: (await snapshotCalled(services, c.var.caller, name))?.id ?? name, public: false });
   });
 
   app.delete("/templates/:id", auth.needs("run"), async (c, next) => {
