@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 /* Abstract names. Each is answered once, before anything of the workload runs. */
-static const struct sockaddr_un HOLD = {AF_UNIX, "\0cofferdam-hold"}, INIT = {AF_UNIX, "\0cofferdam-init"};
+static const struct sockaddr_un HOLDER = {AF_UNIX, "\0cofferdam-hold"}, INIT = {AF_UNIX, "\0cofferdam-init"};
 enum { STOP = 's', CONTINUE = 'c', END = 'e', STOP_AGAIN_MS = 50, MEET_WITHIN_MS = 20000, SILENCE_MS = 150000 };
 
 static void leave(int number) { _exit(128 + number); }
@@ -58,11 +58,11 @@ int pod_install(const char *directory, int files) {
 }
 
 int pod_hold(int seconds) {
-  return read(await_supervisor(&HOLD, seconds), &(char){0}, 1) != 0;
+  return read(await_supervisor(&HOLDER, seconds), &(char){0}, 1) != 0;
 }
 
 int pod_serve(void) {
-  meet(&HOLD);
+  meet(&HOLDER);
   return guest_main(3, (char *[]){"guest", "0", "0", NULL});
 }
 
