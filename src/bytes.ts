@@ -29,6 +29,14 @@ export function fields(bytes: Buffer): string[] {
   return list;
 }
 
+/** For bytes that may be kept. A view keeps all of its buffer alive, and a sender can make that far larger than it. */
+export function compact(bytes: Buffer): Buffer {
+  if (bytes.buffer.byteLength <= 4 * bytes.length + 256) return bytes;
+  const copy = Buffer.allocUnsafeSlow(bytes.length);
+  bytes.copy(copy);
+  return copy;
+}
+
 export function toFields(list: Iterable<string>): Buffer {
   return encode([...list].map((field) => `${field}\0`).join(""));
 }

@@ -107,7 +107,7 @@ static void release(bool is_reset) {
 static void handle(const struct frame *frame, char *payload) {
   if (frame->type == HOLD) return hold();
   if (frame->type == RELEASE || frame->type == RESET) return release(frame->type == RESET);
-  if (frame->type == LABEL) return (void)(next_label = strndup(payload, frame->size));
+  if (frame->type == LABEL) return (void)(free(next_label), next_label = strndup(payload, frame->size));
   if (frame->type == ADOPT) return adopt(frame->id, payload, frame->size);
   if (frame->type == SPAWN) return start(frame->id, payload, frame->size);
   struct process *process = processes;

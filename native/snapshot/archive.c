@@ -158,12 +158,25 @@ static void unpack_blocks(int fd, int64_t size) {
   }
 }
 
+/* The earlier name is followed a part at a time, so that it cannot be that of a file outside. */
+static void unpack_link(char *earlier, int parent, const char *name) {
+  int directory = top;
+  for (char *part; part = strsep(&earlier, "/"), *part && strcmp(part, "..");) {
+    int next = earlier ? openat(directory, part, O_PATH | O_DIRECTORY | OPEN_FLAGS) : -1;
+    if (!earlier) MUST(linkat(directory, part, parent, name, 0), "link %s", name);
+    if (directory != top) close(directory);
+    if (!earlier) return;
+    if ((directory = next) < 0) break;
+  }
+  damaged();
+}
+
 static void unpack_entries(int parent, int depth);
 
 static void unpack_entry(int parent, const char *name, int depth) {
   struct header header;
   take(&header, sizeof header);
-  if (take_text(block, PATH_MAX)) return (void)MUST(linkat(top, block, parent, name, 0), "link %s", name);
+  if (take_text(block, PATH_MAX)) return unpack_link(block, parent, name);
   mode_t type = header.mode & S_IFMT;
   int fd = -1;
   if (type == S_IFDIR) {
@@ -176,12 +189,15 @@ static void unpack_entry(int parent, const char *name, int depth) {
     take_text(block, PATH_MAX + 1);
     MUST(symlinkat(block, parent, name), "make %s", name);
   } else {
+    if (type == S_IFBLK) damaged();
     MUST(mknodat(parent, name, type, 0), "make %s", name);
   }
   /* Without root there is one owner, and an id that our namespace lacks stands for it. */
   if (fchownat(parent, name, header.uid, header.gid, AT_SYMLINK_NOFOLLOW) < 0 && errno != EINVAL) die("own %s", name);
-  for (char attribute[XATTR_NAME_MAX + 1]; fd >= 0 && take_text(attribute, sizeof attribute);)
+  for (char attribute[XATTR_NAME_MAX + 1]; fd >= 0 && take_text(attribute, sizeof attribute);) {
+    if (is_local(attribute)) damaged();
     MUST(fsetxattr(fd, attribute, block, take_sized(block, BLOCK), 0), "set %s of %s", attribute, name);
+  }
   if (fd >= 0) MUST(close(fd), "write");
   if (type != S_IFLNK) MUST(fchmodat(parent, name, header.mode & 07777, 0), "set the mode of %s", name);
   struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {header.seconds, header.nanoseconds}};

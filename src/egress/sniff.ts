@@ -12,7 +12,7 @@ export function protocolOf(start: Buffer): Protocol | undefined {
   if (text.startsWith(HTTP2_PREFACE)) return "h2";
   if (HTTP2_PREFACE.startsWith(text)) return undefined;
   if (/^(?:[A-Z][A-Z_-]{0,19} (?:[/*]|https?:)|CONNECT \S)/i.test(text)) return "http/1.1";
-  return /^[A-Z][A-Z_-]{0,19}(?: (?:h|ht|htt|https?)?)?$/.test(text) ? undefined : "other";
+  return /^[A-Z][A-Z_-]{0,19}(?: (?:h|ht|htt|https?)?)?$/i.test(text) ? undefined : "other";
 }
 
 /** Looks at a connection's first bytes, and leaves them to be read. */

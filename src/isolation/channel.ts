@@ -149,11 +149,11 @@ export class Channel {
     const { credit, receive } = conversation;
     if (type === Frame.output || type === Frame.errors) {
       adjust(credit, type, -payload.length);
-    } else if (type === Frame.credit && payload.readUInt32LE(0) === Frame.input) {
+    } else if (type === Frame.credit && payload.length === 8 && payload.readUInt32LE(0) === Frame.input) {
       adjust(credit, Frame.input, payload.readUInt32LE(4));
     } else if (type === Frame.label && conversation.awaitsLabel) {
       conversation.awaitsLabel = false;
-    } else if (type === Frame.exit && payload.readUInt32LE(0) <= 255) {
+    } else if (type === Frame.exit && payload.length === 4 && payload.readUInt32LE(0) <= 255) {
       this.#open.delete(id);
     } else {
       throw new Error(`a malformed frame of type ${type}`);

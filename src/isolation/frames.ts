@@ -54,22 +54,32 @@ export function encodeFrame(type: number, id: number, payload: Buffer): Buffer {
   return Buffer.concat([numbers(type, id, payload.length), payload]);
 }
 
-/** Gives a function to feed bytes to. That throws on a frame above `largest`, before any of it is kept. */
+/**
+ * Gives a function to feed bytes to. That throws on a frame above `largest`, before any of it is kept. Once it or
+ * `onFrame` has thrown, it ignores what follows.
+ */
 export function frameReader(largest: number, onFrame: (type: number, id: number, payload: Buffer) => void) {
   let held: Buffer[] = [];
   let size = 0;
   let needed = HEADER;
+  let isBroken = false;
   return (chunk: Buffer): void => {
+    if (isBroken) return;
     held.push(chunk);
     size += chunk.length;
     if (size < needed) return;
     let data = held.length === 1 ? chunk : Buffer.concat(held);
-    for (needed = HEADER; data.length >= HEADER; needed = HEADER) {
-      needed += data.readUInt32LE(8);
-      if (needed > HEADER + largest) throw new RangeError(`a frame of ${needed} bytes is too large`);
-      if (data.length < needed) break;
-      onFrame(data.readUInt32LE(0), data.readUInt32LE(4), data.subarray(HEADER, needed));
-      data = data.subarray(needed);
+    try {
+      for (needed = HEADER; data.length >= HEADER; needed = HEADER) {
+        needed += data.readUInt32LE(8);
+        if (needed > HEADER + largest) throw new RangeError(`a frame of ${needed} bytes is too large`);
+        if (data.length < needed) break;
+        onFrame(data.readUInt32LE(0), data.readUInt32LE(4), data.subarray(HEADER, needed));
+        data = data.subarray(needed);
+      }
+    } catch (error) {
+      isBroken = true;
+      throw error;
     }
     held = data.length > 0 ? [data] : [];
     size = data.length;

@@ -1,5 +1,6 @@
 import { constants } from "node:os";
 import { Readable, Writable } from "node:stream";
+import { compact } from "../bytes.ts";
 import { EMPTY, Frame, type FrameSink, LARGEST_CHUNK, numbers, WINDOW } from "./frames.ts";
 
 /** A program that runs in a sandbox. Read or `resume()` both outputs: one that nobody reads stalls the program. */
@@ -30,7 +31,7 @@ class Output extends Readable {
   deliver(chunk: Buffer): void {
     if (chunk.length === 0) return;
     this.#owed += chunk.length;
-    if (this.destroyed || this.push(chunk)) this._read();
+    if (this.destroyed || this.push(compact(chunk))) this._read();
   }
 
   override _read(): void {

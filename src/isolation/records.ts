@@ -1,6 +1,7 @@
 /** What the helper's recorder says of a workload. native/record/record.h has the same layout. */
 import type { Duplex } from "node:stream";
 import { fields } from "../bytes.ts";
+import { messageOf } from "../errors.ts";
 import { frameReader } from "./frames.ts";
 
 const KINDS = [
@@ -74,6 +75,7 @@ export class Records {
     this.ended = new Promise((resolve) => stream.once("end", resolve).once("close", resolve));
     this.ended.then(() => this.#settle(Infinity));
     const feed = frameReader(LARGEST, (type, pid, payload) => {
+      if (payload.length < 12) throw new RangeError("a record is cut short");
       const [kind, number] = [KINDS[type], payload.readUInt32LE(8)];
       if (!kind) throw new RangeError(`a record of kind ${type}`);
       if (kind === "mark") return this.#settle(number);
@@ -86,7 +88,7 @@ export class Records {
       try {
         feed(chunk);
       } catch (error) {
-        violation(`${error}`);
+        violation(messageOf(error));
       }
       // One chunk for each turn of the event loop, so that a flood slows the workload and nothing else.
       stream.pause();

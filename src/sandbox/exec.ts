@@ -6,6 +6,8 @@ import type { ExecOptions } from "./types.ts";
 
 export const TIMED_OUT = 124;
 const MOST_OUTPUT = 64 * 1024 ** 2;
+/** Each piece costs far more memory than one byte. */
+const MOST_PIECES = 4096;
 const LONGEST_TIMER = 2 ** 31 - 1;
 
 function milliseconds(timeout: string | number): number {
@@ -30,14 +32,14 @@ export async function collect(start: () => SandboxProcess, options: ExecOptions)
   const timer = deadline === undefined ? undefined : setTimeout(expire, deadline);
   signal?.addEventListener("abort", kill);
   const [stdout, stderr] = [child.stdout, child.stderr].map(async (stream) => {
-    const chunks: Buffer[] = [];
+    const [joined, chunks]: [Buffer[], Buffer[]] = [[], []];
     stream.on("data", (chunk: Buffer) => {
       size += chunk.length;
       if (size > maxOutput) kill();
-      else chunks.push(chunk);
+      else if (chunks.push(chunk) === MOST_PIECES) joined.push(Buffer.concat(chunks.splice(0)));
     });
     await finished(stream);
-    return Buffer.concat(chunks);
+    return Buffer.concat([...joined, ...chunks]);
   }) as [Promise<Buffer>, Promise<Buffer>];
   child.stdin.end(input);
   const result = { exitCode: await child.exited, stdout: await stdout, stderr: await stderr };

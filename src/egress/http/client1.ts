@@ -143,8 +143,7 @@ class Http1Call implements Call, Holder {
   #deliver(): void {
     const parser = this.#parser;
     const { status, statusText, headers, done } = parser;
-    const pieces = parser.body.splice(0);
-    const bytes = pieces.length === 1 ? (pieces[0] as Buffer) : Buffer.concat(pieces);
+    const bytes = parser.takeBody();
     if (!this.#stream && done && parser.trailers.length === 0) {
       this.#resolve({ status, statusText, headers, body: bytes });
     } else {

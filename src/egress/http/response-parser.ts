@@ -2,6 +2,7 @@
  * Reads one HTTP/1 response (RFC 9112). Node's client, with its agent and streams, is a third of what a request costs
  * at the gateway. Nothing that is read here is passed on as framing: the client's side frames the response anew.
  */
+import { compact } from "../../bytes.ts";
 import { itemsOf, type RawHeaders } from "./message.ts";
 
 const STATUS_LINE = /^HTTP\/1\.([01]) ([1-9]\d\d)(?: ([\t -~\x80-\xff]*))?$/;
@@ -31,7 +32,7 @@ export class ResponseParser {
   trailers: RawHeaders = [];
   /** How long the server will wait for another request, in milliseconds. Zero if the connection ends here. */
   keptFor = 0;
-  /** The body's bytes so far. The caller takes them. */
+  /** The body's bytes that have not been taken. */
   body: Buffer[] = [];
   readonly #method: string;
   readonly #maxHead: number;
@@ -76,6 +77,11 @@ export class ResponseParser {
       if (end >= 0) this.#read(line.endsWith("\r") ? line.slice(0, -1) : line);
     }
     return at;
+  }
+
+  takeBody(): Buffer {
+    const pieces = this.body.splice(0);
+    return compact(pieces.length === 1 ? (pieces[0] as Buffer) : Buffer.concat(pieces));
   }
 
   /** The server has closed its side, which ends a body that has no length. */
