@@ -55,10 +55,10 @@ async function buildLibrary() {
   for (const name of readdirSync(dist)) if (name.endsWith(".js") && !current.includes(name)) rmSync(join(dist, name));
 }
 
-/** The thread that parses long SQL statements. */
-async function buildSqlParser() {
-  const built = await build({ ...SHARED, entryPoints: ["src/authorization/postgres/worker.ts"], format: "esm" });
-  replace("sql-parser.mjs", built.outputFiles[0].contents);
+/** What runs in a thread of its own. */
+async function buildThread(name, source) {
+  const built = await build({ ...SHARED, entryPoints: [source], format: "esm" });
+  replace(name, built.outputFiles[0].contents);
 }
 
 /** The licences of the packages that are bundled, which ask to go wherever their code does. */
@@ -186,7 +186,8 @@ mkdirSync(dist, { recursive: true });
 const types = ["node_modules/typescript/bin/tsc", "--emitDeclarationOnly", "--noCheck"];
 await Promise.all([
   buildLibrary(),
-  buildSqlParser(),
+  buildThread("sql-parser.mjs", "src/authorization/postgres/worker.ts"),
+  buildThread("store-thread.mjs", "src/server/store/thread.ts"),
   buildCommand(node("scripts/build-helper.mjs"), [buildWasmHosts(), buildDashboard(), buildKernels()]),
   node(...types),
 ]);

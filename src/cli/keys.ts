@@ -4,7 +4,7 @@ import { suggest } from "../policy/problems.ts";
 import { formatSize } from "../policy/units.ts";
 import { usageOf } from "../server/fleet/records.ts";
 import { type Key, Keys, ROLES, type Role } from "../server/keys.ts";
-import { openDatabase } from "../server/store/sqlite.ts";
+import { openStored } from "../server/store/index.ts";
 import type { Database } from "../server/store/tables.ts";
 import { DEFAULT_TENANT } from "../server/tenants.ts";
 import { shellWord } from "../text.ts";
@@ -16,7 +16,7 @@ interface Flags {
 }
 
 async function withKeys(action: (keys: Keys, database: Database) => Promise<void>): Promise<void> {
-  const database = await openDatabase({ durable: true });
+  const database = await openStored();
   await action(await Keys.open(database), database).finally(() => database.destroy());
 }
 

@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import { CofferdamError } from "../errors.ts";
+import { CofferdamError, messageOf } from "../errors.ts";
 import { formatKeyPath } from "../policy/problems.ts";
 import type { PolicyInput } from "../policy/types.ts";
 import { type Config, loadConfig, resolveConfig } from "../server/config.ts";
@@ -64,13 +64,14 @@ function configure(flags: Flags): Config {
   return config;
 }
 
-function announce({ url, metricsUrl, firstKey }: Server, json?: boolean): void {
+function announce({ url, metricsUrl, firstKey, replica }: Server, json?: boolean): void {
   const lines = [
     ...(firstKey ? [`First API key (admin; it is shown only now): ${firstKey}`] : []),
     ...(metricsUrl ? [`Metrics on ${metricsUrl}`] : []),
+    ...(replica ? [`This is the replica ${replica}`] : []),
     `Listening on ${url}`,
   ];
-  process.stdout.write(`${json ? toJson({ url, metricsUrl, key: firstKey }) : lines.join("\n")}\n`);
+  process.stdout.write(`${json ? toJson({ url, metricsUrl, key: firstKey, replica }) : lines.join("\n")}\n`);
 }
 
 export async function serve(flags: Flags): Promise<void> {
@@ -88,6 +89,10 @@ export async function serve(flags: Flags): Promise<void> {
       () => complain("read the configuration again"),
       (error) => report("the configuration was not taken over", error),
     );
+  });
+  void server.fenced.then((cause) => {
+    complain(`${messageOf(cause)}. Its sandboxes are ended; start it again`);
+    process.exit(125);
   });
   const hurry = new AbortController();
   await new Promise<void>((stop) => {

@@ -20,7 +20,7 @@ export interface Head {
 
 export const logPath = (run: string) => join(stateDirectory(), "runs", run, "events.jsonl");
 export const headPath = (run: string) => join(stateDirectory(), "heads", `${run}.json`);
-const keyPath = () => join(stateDirectory(), "keys", "log.json");
+export const keyPath = () => join(stateDirectory(), "keys", "log.json");
 
 /** The hash of an event: of the one before it, and of its line without the `hash` field. */
 export function chain(previous: string, line: string | Buffer): string {
@@ -57,8 +57,8 @@ export function encodeHead(head: Head, key: KeyObject): string {
 }
 
 /** Throws if the head is missing, or is not this run's under our key. */
-export function readHead(run: string): Head {
-  const { signature, ...head } = JSON.parse(readFileSync(headPath(run), "utf8")) as Head & { signature: string };
+export function readHead(run: string, text = readFileSync(headPath(run), "utf8")): Head {
+  const { signature, ...head } = JSON.parse(text) as Head & { signature: string };
   if (head.version > LOG_VERSION) throw new Error(`it has version ${head.version}, from a newer release`);
   const isSigned = verify(null, signed(head), signingKey({ create: false }), Buffer.from(signature, "base64"));
   if (!isSigned || head.run !== run) throw new Error("its signature does not match");

@@ -25,8 +25,13 @@ export interface Listener {
   folded?(event: EventInput): void;
 }
 
+/** Stores an event elsewhere, with its line and the head that ends in it, before it returns. If it throws, the run fails. */
+export type Copy = (event: RunEvent, line: string, head: string) => void;
+
 /** Appends one run's events to its hash-chained log. */
 export class EventLog {
+  /** Gives each log that this process opens a copy, which hears of an event before the file does. */
+  static copyFor: (() => Copy) | undefined;
   /** The cause of events that name none. */
   parent = 1;
   /** The cause of steps that name none: `run.start`, or the task under it that holds the sandbox's trigger. */
@@ -35,6 +40,7 @@ export class EventLog {
   readonly #head: Head;
   readonly #key: KeyObject;
   readonly #files: { log: number; head: number };
+  readonly #copy = EventLog.copyFor?.();
   readonly #folder = new Folder();
   readonly #listeners = new Set<Listener>();
   /** What listeners record waits here, so that each of them hears events in order. */
@@ -104,8 +110,8 @@ export class EventLog {
       this.#guarded(() => {
         this.#unfold();
         this.#failure = new CofferdamError("log", "the run has ended");
-        this.#append(last);
         this.#head.state = "ended";
+        this.#append(last);
         this.#sign();
       });
     } finally {
@@ -146,6 +152,7 @@ export class EventLog {
     const size = Buffer.byteLength(line);
     this.#size += size;
     if (this.#size > LARGEST_LOG) throw new Error("it has reached its limit of 1GiB");
+    this.#copy?.(event, line, encodeHead({ ...head, seq: event.seq, hash }, this.#key));
     if (writeSync(this.#files.log, line) < size) throw new Error("the disk is full");
     head.seq = event.seq;
     head.hash = hash;

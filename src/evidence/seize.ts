@@ -5,6 +5,21 @@ import { chain, encodeHead, type Head, headPath, logPath, readHead, signingKey }
 import { parseEvent, readLines } from "./read.ts";
 import { verifyLog } from "./verify.ts";
 
+/** Moves `head` on by one event, and gives that event's line. */
+export function extend(head: Head, { type, parent = 1, ...fields }: EventInput): string {
+  const text = JSON.stringify({
+    seq: ++head.seq,
+    time: new Date().toISOString(),
+    run: head.run,
+    type,
+    parent,
+    ...fields,
+  });
+  head.hash = chain(head.hash, text);
+  if (type === "run.end") head.state = "ended";
+  return `${text.slice(0, -1)},"hash":"${head.hash}"}\n`;
+}
+
 /**
  * Both files are replaced by copies. The supervisor keeps the old ones open, so whatever it writes when it wakes, and
  * wherever it had stopped, goes nowhere. Gives a `Recorder`, whose `run.end` closes the log; or undefined, if the log
@@ -34,11 +49,9 @@ export function seizeLog(run: string): ((event: EventInput) => number) | undefin
   const { seq = 0, hash = "" } = parseEvent(last) ?? {};
   Object.assign(head, { seq, hash });
 
-  return ({ type, parent = 1, ...fields }) => {
-    const text = JSON.stringify({ seq: ++head.seq, time: new Date().toISOString(), run, type, parent, ...fields });
-    head.hash = chain(head.hash, text);
-    appendFileSync(log, `${text.slice(0, -1)},"hash":"${head.hash}"}\n`);
-    replaceHead({ ...head, state: type === "run.end" ? "ended" : "open" });
+  return (event) => {
+    appendFileSync(log, extend(head, event));
+    replaceHead(head);
     return head.seq;
   };
 }

@@ -7,7 +7,8 @@ import { dirname, join } from "node:path";
 import { stateDirectory } from "../paths.ts";
 import type { KillOrder } from "./kill-order.ts";
 
-export type KillNotice = KillOrder & { agent?: string; tenant?: string };
+/** `shared` is the order's number among replicas, if it came from there. */
+export type KillNotice = KillOrder & { agent?: string; tenant?: string; shared?: number };
 
 const path = () => join(stateDirectory(), "server/kills.jsonl");
 

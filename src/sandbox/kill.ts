@@ -7,7 +7,7 @@ import { CofferdamError, messageOf } from "../errors.ts";
 import { encodeFrame, Frame } from "../isolation/frames.ts";
 import { controlAddress } from "./control.ts";
 import { leaveNotice } from "./kill-notice.ts";
-import { placeOrder } from "./kill-order.ts";
+import { type KillOrder, placeOrder } from "./kill-order.ts";
 import { isAlive, isStopped, pidOf } from "./owner.ts";
 import { ProcessTable, signalAll } from "./processes.ts";
 import { attemptAll, reclaimNow } from "./reclaim.ts";
@@ -34,6 +34,8 @@ export interface KillOptions {
   by?: string;
   /** @internal Spares the runs that no server started. */
   hosted?: boolean;
+  /** @internal The order as a replica has passed it on. */
+  relayed?: KillOrder & { shared: number };
 }
 
 /** A run that the kill switch ended. */
@@ -45,11 +47,16 @@ export interface Killed extends Partial<RunInfo> {
   problems: string[];
 }
 
-function select({ run, agent, tenant, all }: KillTarget): { claim: Claim; info?: RunInfo }[] {
+export function checkTarget({ run, agent, tenant, all }: KillTarget): void {
   if ([run, agent ?? tenant, all || undefined].filter((way) => way !== undefined).length !== 1) {
     const fix = "Give one of: RUN, --agent NAME, --tenant NAME, --all";
     throw new CofferdamError("run", "say which runs to end", { fix });
   }
+}
+
+function select(target: KillTarget): { claim: Claim; info?: RunInfo }[] {
+  const { run, agent, tenant } = target;
+  checkTarget(target);
   const id = run === undefined ? undefined : findRun(run).id;
   return claims().flatMap((claim) => {
     if (claim.phase !== "running" || claim.id !== (id ?? claim.id) || isAlive(claim.owner) === false) return [];
@@ -68,6 +75,10 @@ function whoAmI(by: string | undefined): string {
   const { SUDO_USER } = process.env;
   const own = `${SUDO_USER ? `${SUDO_USER} as ` : ""}${account} (pid ${process.pid})`;
   return by ? `${by}, for ${own}` : own;
+}
+
+export function orderOf({ by, reason }: KillOptions): KillOrder {
+  return { by: whoAmI(by?.slice(0, 200)), reason: reason?.slice(0, 1000), time: new Date().toISOString() };
 }
 
 /** Whether the supervisor replied. To a request that it does not know, such as `ping`, it replies with an error. */
@@ -120,11 +131,11 @@ async function finish(claim: Claim): Promise<Pick<Killed, "forced" | "problems">
  * @example
  * const killed = await kill({ agent: "fixer" }, { reason: "incident 7" });
  */
-export async function kill(target: KillTarget, { by, reason, hosted }: KillOptions = {}): Promise<Killed[]> {
+export async function kill(target: KillTarget, options: KillOptions = {}): Promise<Killed[]> {
   const runs = select(target)
-    .filter(({ info }) => !hosted || info?.hosted)
+    .filter(({ info }) => !options.hosted || info?.hosted)
     .map((run) => ({ ...run, problems: [] as string[] }));
-  const order = { by: whoAmI(by?.slice(0, 200)), reason: reason?.slice(0, 1000), time: new Date().toISOString() };
+  const order = options.relayed ?? orderOf(options);
   for (const { claim, problems } of runs) {
     try {
       placeOrder(claim.id, order);

@@ -1,5 +1,5 @@
 /** The routes, and what holds for all of them. */
-import { Hono } from "hono";
+import { Hono, type MiddlewareHandler } from "hono";
 import { HTTPException } from "hono/http-exception";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
 import type { Operator } from "../assessment/operator.ts";
@@ -47,7 +47,8 @@ function mountHealth(app: App, { database, fleet }: Services): void {
   });
 }
 
-export function createApp(services: Services): App {
+/** `forward` passes on what is for another replica. */
+export function createApp(services: Services, forward?: MiddlewareHandler<Env>): App {
   const { config, metrics } = services;
   const app = new Hono<Env>();
   app.use(async (c, next) => {
@@ -61,6 +62,7 @@ export function createApp(services: Services): App {
     c.set("patience", config.listen.patience);
     await next();
   });
+  if (forward) app.use(forward);
   app.onError((thrown, c) => {
     const error = toServerError(
       thrown instanceof HTTPException ? new ServerError(thrown.status, thrown.message) : thrown,

@@ -3,11 +3,12 @@ import { createServer } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { getRequestListener } from "@hono/node-server";
 import { localOperator, type Operator } from "../assessment/operator.ts";
-import { CofferdamError } from "../errors.ts";
+import { CofferdamError, messageOf } from "../errors.ts";
+import { ownName } from "../sandbox/owner.ts";
 import { type App, createApp, type Services } from "./app.ts";
 import type { Config } from "./config.ts";
 import { ServerError } from "./errors.ts";
-import { Fleet } from "./fleet/index.ts";
+import { Fleet, type Whereabouts } from "./fleet/index.ts";
 import { planPools } from "./fleet/pools.ts";
 import { Auth } from "./http/auth.ts";
 import { addressFor, answersTo, bind, createListener } from "./http/listen.ts";
@@ -15,7 +16,8 @@ import { openTemplates } from "./interpreter/templates.ts";
 import { Keys } from "./keys.ts";
 import { Metrics } from "./metrics.ts";
 import { report } from "./report.ts";
-import { lockServer, openDatabase } from "./store/sqlite.ts";
+import { openHome } from "./store/index.ts";
+import { lockServer } from "./store/sqlite.ts";
 import type { Database } from "./store/tables.ts";
 import { DEFAULT_TENANT } from "./tenants.ts";
 
@@ -25,6 +27,10 @@ export interface Server extends Services {
   metricsUrl?: string;
   /** Set if the first key was made now. It cannot be had again. */
   firstKey?: string;
+  /** Its name among replicas. */
+  replica?: string;
+  /** Settles with the cause once a replica has lost its lease and ended its sandboxes. The process must then exit. */
+  fenced: Promise<unknown>;
   /** Takes over another configuration's tenants and templates. */
   reload(config: Config): Promise<void>;
   /** Lets open requests finish for `drain` milliseconds or until `hurry` aborts, and pauses every sandbox. */
@@ -40,6 +46,19 @@ async function recordTenants(database: Database, { tenants }: Config): Promise<v
     .onConflict((conflict) => conflict.doNothing())
     .execute();
   await database.deleteFrom("tenants").where("name", "not in", names).execute();
+}
+
+function alone(home: string): Whereabouts {
+  return { home, owner: ownName(), isHere: async () => true, fetchLog: async () => {}, requireAlive() {} };
+}
+
+function perTenant(make: (tenant: string) => Operator): (tenant: string) => Operator {
+  const made = new Map<string, Operator>();
+  return (tenant) => {
+    const found = made.get(tenant) ?? make(tenant);
+    made.set(tenant, found);
+    return found;
+  };
 }
 
 function metricsListener({ config, metrics: { registry } }: Services) {
@@ -66,28 +85,35 @@ export async function startServer(config: Config, { apiKey }: { apiKey?: string 
   };
   try {
     undo.push(lockServer());
-    const database = await openDatabase();
+    const { database, home } = await openHome(config.replicas?.database);
     undo.push(() => database.destroy());
+    const replica =
+      config.replicas &&
+      (await (await import("./replicas/index.ts")).Replica.join(config.replicas, { database, home }, undo));
     await recordTenants(database, config);
     const [keys, metrics, templates] = [await Keys.open(database), new Metrics(), openTemplates(config)];
     const auth = new Auth(keys, config);
     undo.push(() => auth.close());
-    const fleet = new Fleet({ database, config, templates, metrics });
-    const operators = new Map<string, Operator>();
-    const operator = (tenant: string) => {
-      const found = operators.get(tenant) ?? localOperator({ tenant });
-      operators.set(tenant, found);
-      return found;
-    };
+    const fleet = new Fleet({ database, config, templates, metrics, here: replica ?? alone(home) });
+    const local = perTenant((tenant) => localOperator({ tenant }));
+    const operator = replica ? perTenant((tenant) => replica.operator(tenant, fleet, local(tenant))) : local;
     const services = { auth, config, database, fleet, keys, metrics, operator, templates };
-    const app = createApp(services);
+    const app = createApp(services, replica?.forward);
     const malformed = () => Response.json(new ServerError(400, "the request's address is malformed"), { status: 400 });
     const handle = getRequestListener(app.fetch, { overrideGlobalObjects: false, errorHandler: malformed });
     const [listener, scraped] = [createListener(config, handle), metricsListener(services)];
     undo.push(...[listener, scraped].map((server) => () => server.close().closeAllConnections()));
     let quiet = async () => {};
     undo.push(() => fleet.drain(quiet()));
+    const fenced = new Promise<unknown>((resolve) => {
+      replica?.lost.addEventListener("abort", async () => {
+        listener.close().closeAllConnections();
+        await fleet.abandon(messageOf(replica.lost.reason));
+        resolve(replica.lost.reason);
+      });
+    });
     await fleet.open();
+    await replica?.serve(fleet, handle, local);
 
     const url = `${config.listen.tls ? "https" : "http"}://${await bind(listener, address, config.listen.port)}`;
     const metricsUrl =
@@ -99,7 +125,7 @@ export async function startServer(config: Config, { apiKey }: { apiKey?: string 
     if (apiKey && (await keys.find(apiKey))?.revoked) report("COFFERDAM_API_KEY has been revoked, and stays so");
     let closing: Promise<void> | undefined;
     return {
-      ...{ ...services, app, url, metricsUrl, firstKey },
+      ...{ ...services, app, url, metricsUrl, firstKey, fenced, replica: replica?.home },
       async reload(next) {
         const pools = await planPools(next, openTemplates(next));
         await recordTenants(database, next);
@@ -110,7 +136,8 @@ export async function startServer(config: Config, { apiKey }: { apiKey?: string 
       close(hurry) {
         quiet = async () => {
           const until = performance.now() + config.drain;
-          while (auth.open > 0 && performance.now() < until && !hurry?.aborted) await sleep(20);
+          const isBusy = () => auth.open + (replica?.forwarding ?? 0) > 0;
+          while (isBusy() && performance.now() < until && !hurry?.aborted) await sleep(20);
         };
         closing ??= unwind();
         return closing;

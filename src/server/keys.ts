@@ -1,6 +1,7 @@
 /** API keys. Only a hash of each is stored. */
 import { createHash, createHmac, randomBytes, timingSafeEqual } from "node:crypto";
 import { CofferdamError } from "../errors.ts";
+import { settle } from "./store/settings.ts";
 import type { Database, KeyRow } from "./store/tables.ts";
 
 /**
@@ -24,6 +25,7 @@ export interface Key extends Omit<KeyRow, "hash" | "role"> {
 /** `access` opens one sandbox's commands and files, and `traffic` its ports. */
 export type TokenKind = "access" | "traffic";
 
+const GIVEN = "COFFERDAM_API_KEY";
 const SHOWN = ["id", "tenant", "role", "name", "created", "revoked"] as const;
 const hashOf = (secret: string) => createHash("sha256").update(secret).digest("hex");
 
@@ -37,14 +39,7 @@ export class Keys {
   }
 
   static async open(database: Database): Promise<Keys> {
-    const fresh = { name: "tokens", value: randomBytes(32).toString("hex") };
-    await database
-      .insertInto("settings")
-      .values(fresh)
-      .onConflict((conflict) => conflict.doNothing())
-      .execute();
-    const stored = database.selectFrom("settings").select("value").where("name", "=", fresh.name);
-    return new Keys(database, (await stored.executeTakeFirstOrThrow()).value);
+    return new Keys(database, await settle(database, "tokens", randomBytes(32).toString("hex")));
   }
 
   #select() {
@@ -56,7 +51,15 @@ export class Keys {
     { tenant, role, name = "" }: { tenant: string; role: Role; name?: string },
     secret = `e2b_${randomBytes(20).toString("hex")}`,
   ): Promise<Key & { secret: string }> {
-    const key = { id: randomBytes(6).toString("hex"), tenant, role, name, created: Date.now(), revoked: null };
+    // PostgreSQL stores no NUL.
+    const key = {
+      id: randomBytes(6).toString("hex"),
+      tenant,
+      role,
+      name: name.replaceAll("\0", ""),
+      created: Date.now(),
+      revoked: null,
+    };
     await this.#database
       .insertInto("keys")
       .values({ ...key, hash: hashOf(secret) })
@@ -68,26 +71,28 @@ export class Keys {
    * `given` becomes an admin key in place of the one given before, and stays revoked if it ever was. With none given
    * and no key yet, one is made and returned.
    */
-  async ensureFirst(tenant: string, given?: string): Promise<string | undefined> {
-    const name = "COFFERDAM_API_KEY";
+  ensureFirst(tenant: string, given?: string): Promise<string | undefined> {
+    return this.#database.transaction().execute(async (transaction) => {
+      // Replicas start together.
+      const earlier = await settle(transaction, GIVEN, "");
+      return new Keys(transaction, this.#signing).#ensureFirst(tenant, earlier, given);
+    });
+  }
+
+  async #ensureFirst(tenant: string, earlier: string, given?: string): Promise<string | undefined> {
     if (!given) {
       const any = await this.#select().limit(1).executeTakeFirst();
       return any ? undefined : (await this.create({ tenant, role: "admin", name: "first" })).secret;
     }
     if (!/^[!-~]{1,512}$/.test(given)) {
-      throw new CofferdamError("credential", `${name} holds a space or a character that no header can carry`, {
+      throw new CofferdamError("credential", `${GIVEN} holds a space or a character that no header can carry`, {
         fix: "Use up to 512 printable ASCII characters, or leave it unset to have a key made.",
       });
     }
     if (await this.find(given)) return undefined;
-    const earlier = await this.#database.selectFrom("settings").select("value").where("name", "=", name).execute();
-    for (const { value } of earlier) await this.revoke(value);
-    const { id: value } = await this.create({ tenant, role: "admin", name }, given);
-    await this.#database
-      .insertInto("settings")
-      .values({ name, value })
-      .onConflict((conflict) => conflict.column("name").doUpdateSet({ value }))
-      .execute();
+    await this.revoke(earlier);
+    const { id: value } = await this.create({ tenant, role: "admin", name: GIVEN }, given);
+    await this.#database.updateTable("settings").set({ value }).where("name", "=", GIVEN).execute();
     return undefined;
   }
 
@@ -103,7 +108,7 @@ export class Keys {
 
   /** False if there is no such key, or none of that tenant's. */
   async revoke(id: string, tenant?: string): Promise<boolean> {
-    const key = await this.#select().where("id", "=", id).executeTakeFirst();
+    const key = /^[\da-f]+$/.test(id) && (await this.#select().where("id", "=", id).executeTakeFirst());
     if (!key || key.tenant !== (tenant ?? key.tenant)) return false;
     const revoked = key.revoked ?? Date.now();
     await this.#database.updateTable("keys").set({ revoked }).where("id", "=", id).execute();

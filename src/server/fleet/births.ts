@@ -48,6 +48,7 @@ export async function create(lives: Lives, pools: Pools, caller: Caller, request
   let hosted: Hosted = {
     ...{ id, tenant: tenant.name, state: "starting", owner: lives.owner, run: null, snapshot: null, stored: 0 },
     ...{
+      home: lives.here.home,
       workspace: origin?.workspace ?? fresh,
       inside: planned.inside,
       template: template.name,

@@ -17,8 +17,9 @@ import { Lives } from "./lives.ts";
 import { killSaved, release, setStill } from "./oversee.ts";
 import { type PoolPlan, Pools, planPools } from "./pools.ts";
 import { Records, usageOf } from "./records.ts";
+import { onItsDisk, Stranded } from "./stranded.ts";
 import type * as T from "./types.ts";
-import { heedKills, parkAll, recover, sweep } from "./upkeep.ts";
+import { heedKills, killAll, parkAll, recover, sweep } from "./upkeep.ts";
 
 export type * from "./types.ts";
 
@@ -27,16 +28,25 @@ const MOST_FORKS = 100;
 const conflict = (message: string) => new ServerError(409, message, { kind: "run" });
 
 export class Fleet {
+  /** What replicas that are away have left. */
+  readonly stranded: Stranded;
   readonly #lives: Lives;
   readonly #records: Records;
   readonly #pools = new Pools();
   readonly #starts = new Rates("starts a minute", 60_000);
   #sweeper: NodeJS.Timeout | undefined;
 
-  constructor(parts: { database: Database; config: Config; templates: T.Templates; metrics: Metrics }) {
+  constructor(parts: {
+    database: Database;
+    config: Config;
+    templates: T.Templates;
+    metrics: Metrics;
+    here: T.Whereabouts;
+  }) {
     const { database, config, metrics } = parts;
-    this.#records = new Records(database);
+    this.#records = new Records(database, parts.here);
     this.#lives = new Lives(this.#records, parts);
+    this.stranded = new Stranded(this.#lives);
     metrics.gauge("usage", "What each tenant holds against its quotas.", ["tenant", "quota"], async () => {
       const series = [...config.tenants.keys()].map(async (tenant) =>
         Object.entries(await usageOf(database, tenant)).map(([key, n]): [string[], number] => [[tenant, key], n]),
@@ -79,6 +89,13 @@ export class Fleet {
     await parkAll(this.#lives);
   }
 
+  /** For a replica that has lost its lease. Every run is cut off before this first waits, and none is saved. */
+  async abandon(reason: string): Promise<void> {
+    this.#lives.launcher.closed = true;
+    clearInterval(this.#sweeper);
+    await killAll(this.#lives, reason);
+  }
+
   /** Whose processes are here, whatever the tenant. It is for `auth.byProof` alone. */
   held(): { id: string; tenant: string }[] {
     return [...this.#lives.held.values()].map(({ id, tenant }) => ({ id, tenant }));
@@ -102,6 +119,7 @@ export class Fleet {
     if (from !== undefined && earlier !== undefined) throw new ServerError(400, "give a snapshot or a run, not both");
     if (from !== undefined) {
       const snapshot = await this.findSnapshot(caller, from);
+      this.#requireHere(snapshot, `snapshot ${snapshot.id}`);
       return { ...snapshot, ask: machineOf(snapshot.ask), options: { from: snapshot.id, filesOnly } };
     }
     if (earlier === undefined) return undefined;
@@ -109,6 +127,7 @@ export class Fleet {
     const { state, workspace, template, inside } = hosted;
     if (state !== "ended") throw conflict(`run ${id} is still live`);
     if (!workspace) throw conflict(`the work of run ${id} is gone`);
+    this.#requireHere(hosted, `the work of run ${id}`);
     return { workspace, template, data: {}, ask: { workspace: { path: inside } }, options: { continue: id } };
   }
 
@@ -116,7 +135,12 @@ export class Fleet {
   async get(caller: Caller, id: string, { ended = false } = {}): Promise<T.Hosted> {
     const hosted = await this.#records.get(caller.tenant.name, id);
     if (hosted.state === "starting" || (hosted.state === "ended" && !ended)) throw notFound("sandbox", id);
+    await this.#lives.here.isHere(caller, hosted.home);
     return hosted;
+  }
+
+  #requireHere({ home }: { home: string }, what: string): void {
+    if (home !== this.#lives.here.home) throw onItsDisk(what, home);
   }
 
   list(caller: Caller, query: T.ListQuery = {}): Promise<T.Page<T.Hosted>> {
@@ -131,11 +155,15 @@ export class Fleet {
   /** By its id, a prefix, `last`, or a sandbox's id for its latest run: all among the tenant's own. */
   async findRun(caller: Caller, reference: string): Promise<{ id: string; hosted: T.Hosted }> {
     const { id, sandbox } = await this.#records.findRun(caller.tenant.name, reference);
-    return { id, hosted: await this.#records.get(caller.tenant.name, sandbox) };
+    const hosted = await this.#records.get(caller.tenant.name, sandbox);
+    if (!(await this.#lives.here.isHere(caller, hosted.home))) await this.#lives.here.fetchLog(id);
+    return { id, hosted };
   }
 
   /** The private workspace on the host, which `apply` writes to. No client may learn this path. */
-  directoryOf({ workspace }: T.Hosted): string | undefined {
+  directoryOf(hosted: T.Hosted): string | undefined {
+    const { id, workspace } = hosted;
+    if (workspace) this.#requireHere(hosted, `the workspace of sandbox ${id}`);
     return workspace ? workspacePath(workspace) : undefined;
   }
 
@@ -147,7 +175,7 @@ export class Fleet {
   async #change<Result>(caller: Caller, id: string, action: (hosted: T.Hosted) => Promise<Result>): Promise<Result> {
     caller.require("run");
     // Not even the wait for its turn may tell another tenant that a sandbox exists.
-    await this.get(caller, id);
+    this.#requireHere(await this.get(caller, id), `sandbox ${id}`);
     return this.#lives.turns.take(id, async () => {
       const hosted = await this.#lives.current(await this.get(caller, id));
       if (hosted.state === "ended") throw notFound("sandbox", id);
@@ -276,8 +304,18 @@ export class Fleet {
   }
 
   /** Its work is kept, unless it is `disposable` or `discard` says otherwise. A paused one has no receipt. */
-  end(caller: Caller, id: string, { discard }: { discard?: boolean } = {}) {
-    return this.#change(caller, id, async (hosted): Promise<{ hosted: T.Hosted; receipt?: Receipt }> => {
+  async end(
+    caller: Caller,
+    id: string,
+    { discard }: { discard?: boolean } = {},
+  ): Promise<{ hosted: T.Hosted; receipt?: Receipt }> {
+    caller.require("run");
+    const found = await this.get(caller, id);
+    if (found.home !== this.#lives.here.home && found.state === "paused") {
+      const ended = await this.stranded.end(found, "closed", undefined, discard);
+      if (ended) return { hosted: ended };
+    }
+    return this.#change(caller, id, async (hosted) => {
       const box = this.peek(hosted);
       // What a tripwire caught is evidence.
       const isEvidence = box?.paused && this.#lives.launcher.tripped.has(box.id);
@@ -305,10 +343,10 @@ export class Fleet {
         size,
         ...times
       } = await this.#save(caller, hosted, { expires, filesOnly });
-      const { template, ask, data, isolation } = hosted;
+      const { home, template, ask, data, isolation } = hosted;
       const snapshot: T.HostedSnapshot = {
         ...{ id: saved, tenant: tenant.name, sandbox: id, run, name, workspace: `${hosted.workspace}`, image, memory },
-        ...{ template, ask, data, isolation, stored: size },
+        ...{ home, template, ask, data, isolation, stored: size },
         ...{ created: Date.parse(times.created), expires: Date.parse(times.expires) },
       };
       await this.#records.addSnapshot(tenant, snapshot).catch(async (error) => {
@@ -339,6 +377,7 @@ export class Fleet {
     const all = await this.snapshots(caller);
     const found = all.find(({ id }) => id === reference) ?? all.find(({ name }) => name === reference);
     if (!found) throw notFound("snapshot", reference);
+    await this.#lives.here.isHere(caller, found.home);
     return found;
   }
 

@@ -1,5 +1,4 @@
 /** A hosted sandbox's passages between states. Whoever calls one of these holds that sandbox's turn. */
-import { ownName } from "../../sandbox/owner.ts";
 import { GATE, Sandbox } from "../../sandbox/sandbox.ts";
 import type { Ending, Receipt } from "../../sandbox/types.ts";
 import { findSnapshot } from "../../state/snapshots/store.ts";
@@ -14,7 +13,7 @@ import { Launcher, LONGEST_TIMEOUT, plan, removeWorkspace, TIME_TO_PAUSE_MS } fr
 import { Turns } from "./queue.ts";
 import type { Records } from "./records.ts";
 import { leftBy, workOf } from "./storage.ts";
-import type { Hosted, Templates } from "./types.ts";
+import type { Hosted, Templates, Whereabouts } from "./types.ts";
 
 /** How often an ended sandbox is looked at, to see whether its work and logs are gone. */
 export const LOOK_AGAIN_MS = 3_600_000;
@@ -31,8 +30,19 @@ export interface Live {
   stilled?: boolean;
 }
 
+export const isDisposedOf = ({ disposable }: Hosted, ending: Ending) =>
+  disposable && (ending === "closed" || ending === "timeout");
+
+export const asEnded = (hosted: Hosted, ending: Ending, detail?: string): Hosted => ({
+  ...hosted,
+  ...{ state: "ended", owner: null, snapshot: null, parked: undefined, ending, detail, ended: Date.now() },
+  // A client's variables may hold its secrets.
+  ...{ ask: { ...hosted.ask, env: undefined }, data: {} },
+});
+
 export class Lives {
-  readonly owner = ownName();
+  readonly owner: string;
+  readonly here: Whereabouts;
   readonly held = new Map<string, Live>();
   readonly turns = new Turns();
   readonly kills = new Kills();
@@ -42,7 +52,9 @@ export class Lives {
   readonly templates: Templates;
   readonly metrics: Metrics;
 
-  constructor(records: Records, parts: { config: Config; templates: Templates; metrics: Metrics }) {
+  constructor(records: Records, parts: { config: Config; templates: Templates; metrics: Metrics; here: Whereabouts }) {
+    this.here = parts.here;
+    this.owner = parts.here.owner;
     this.records = records;
     this.config = parts.config;
     this.templates = parts.templates;
@@ -193,17 +205,10 @@ export class Lives {
   /** Records the end of a sandbox in which nothing runs any more. */
   async finish(hosted: Hosted, ending: Ending, detail?: string, discard?: boolean): Promise<Hosted> {
     const { tenant, run, snapshot, disposable } = hosted;
-    if (run && (discard ?? (disposable && (ending === "closed" || ending === "timeout")))) {
-      await Workspace.discard(workOf(run));
-    }
+    if (run && (discard ?? isDisposedOf(hosted, ending))) await Workspace.discard(workOf(run));
     const keep = Math.min(this.config.tenants.get(tenant)?.keepWork ?? Infinity, LOOK_AGAIN_MS);
-    const ended = await this.records.save({
-      ...hosted,
-      ...{ state: "ended", owner: null, snapshot: null, stored: await leftBy(hosted), parked: undefined },
-      ...{ ending, detail, ended: Date.now(), due: Date.now() + keep },
-      // A client's variables may hold its secrets.
-      ...{ ask: { ...hosted.ask, env: undefined }, data: {} },
-    });
+    const kept = { stored: await leftBy(hosted), due: Date.now() + keep };
+    const ended = await this.records.save({ ...asEnded(hosted, ending, detail), ...kept });
     this.metrics.endings.inc({ tenant, ending });
     if (snapshot) await Sandbox.removeSnapshot(snapshot).catch(() => {});
     // What was uploaded or applied lies in the workspace itself, and a client may yet ask for it.

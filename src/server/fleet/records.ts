@@ -4,27 +4,15 @@ import { formatSize } from "../../policy/units.ts";
 import { notFound, ServerError } from "../errors.ts";
 import type { Database, SandboxRow, SnapshotRow } from "../store/tables.ts";
 import type { Tenant } from "../tenants.ts";
-import type { Hosted, HostedSnapshot, ListQuery, Page } from "./types.ts";
+import type { Hosted, HostedSnapshot, ListQuery, Page, Whereabouts } from "./types.ts";
 
 const MOST_LISTED = 1000;
 const UNENDED = ["starting", "running", "paused"] as const;
 
 function toRow(hosted: Hosted): SandboxRow {
-  const { id, tenant, state, owner, run, workspace, snapshot, memory, stored, created, due, ...details } = hosted;
-  return {
-    id,
-    tenant,
-    state,
-    owner,
-    run,
-    workspace,
-    snapshot,
-    memory,
-    stored,
-    created,
-    due,
-    details: JSON.stringify(details),
-  };
+  const { id, tenant, state, home, owner, run, workspace, snapshot, memory, stored, created, due, ...rest } = hosted;
+  const details = JSON.stringify(rest);
+  return { id, tenant, state, home, owner, run, workspace, snapshot, memory, stored, created, due, details };
 }
 
 const toHosted = ({ details, ...row }: SandboxRow): Hosted => ({ ...JSON.parse(details), ...row });
@@ -86,9 +74,19 @@ async function requireRoom(database: Database, { name, quotas }: Tenant, more: P
 
 export class Records {
   readonly #database: Database;
+  readonly #here: Whereabouts;
 
-  constructor(database: Database) {
+  constructor(database: Database, here: Whereabouts) {
     this.#database = database;
+    this.#here = here;
+  }
+
+  #ours() {
+    return this.#sandboxes().where("home", "=", this.#here.home);
+  }
+
+  #homes() {
+    return this.#database.selectFrom("replicas").select("home");
   }
 
   #sandboxes() {
@@ -98,7 +96,13 @@ export class Records {
   /** Writes only if the tenant has room for `more`. Its row is the lock that keeps two from taking the last place. */
   #withRoom(tenant: Tenant, more: Partial<Usage>, write: (database: Database) => Promise<unknown>): Promise<unknown> {
     return this.#database.transaction().execute(async (transaction) => {
-      await transaction.updateTable("tenants").set({ name: tenant.name }).where("name", "=", tenant.name).execute();
+      // A replica with an older configuration may have deleted it.
+      const row = { name: tenant.name };
+      await transaction
+        .insertInto("tenants")
+        .values(row)
+        .onConflict((conflict) => conflict.column("name").doUpdateSet(row))
+        .execute();
       await requireRoom(transaction, tenant, more);
       await write(transaction);
     });
@@ -109,6 +113,7 @@ export class Records {
   }
 
   async save(hosted: Hosted, taking?: { tenant: Tenant; more: Partial<Usage> }): Promise<Hosted> {
+    this.#here.requireAlive();
     const row = toRow(hosted);
     const write = (database: Database) =>
       database
@@ -118,6 +123,17 @@ export class Records {
         .execute();
     await (taking ? this.#withRoom(taking.tenant, taking.more, write) : write(this.#database));
     return hosted;
+  }
+
+  /** For a sandbox of a replica that is away, whose turn nobody holds. False if it has changed since it was read. */
+  async replace(found: Hosted, changed: Hosted): Promise<boolean> {
+    const { id, state, owner, due } = found;
+    const { numUpdatedRows } = await this.#database
+      .updateTable("sandboxes")
+      .set(toRow(changed))
+      .where((where) => where.and({ id, state, owner, due }))
+      .executeTakeFirstOrThrow();
+    return numUpdatedRows > 0n;
   }
 
   async forget({ id }: Hosted): Promise<void> {
@@ -154,20 +170,29 @@ export class Records {
   }
 
   async due(): Promise<Hosted[]> {
-    return (await this.#sandboxes().where("due", "<=", Date.now()).limit(MOST_LISTED).execute()).map(toHosted);
+    return (await this.#ours().where("due", "<=", Date.now()).limit(MOST_LISTED).execute()).map(toHosted);
   }
 
   async withRemains(tenant: string): Promise<Hosted[]> {
-    const query = this.#sandboxes().where("tenant", "=", tenant).where("stored", ">", 0).where("state", "=", "ended");
+    const query = this.#ours().where("tenant", "=", tenant).where("stored", ">", 0).where("state", "=", "ended");
     return (await query.execute()).map(toHosted);
   }
 
   async paused(): Promise<Hosted[]> {
-    return (await this.#sandboxes().where("state", "=", "paused").execute()).map(toHosted);
+    return (await this.#ours().where("state", "=", "paused").execute()).map(toHosted);
   }
 
   async ownedByOthers(owner: string): Promise<Hosted[]> {
-    return (await this.#sandboxes().where("owner", "!=", owner).execute()).map(toHosted);
+    return (await this.#ours().where("owner", "!=", owner).execute()).map(toHosted);
+  }
+
+  /** Of replicas that are away: those that held processes, those whose pause has run out, all that are paused, or a tenant's. */
+  async away(which: "owned" | "due" | "paused" | { tenant: string }): Promise<Hosted[]> {
+    const all = this.#sandboxes().where("home", "not in", this.#homes());
+    const paused = all.where("state", "=", "paused");
+    const queries = { owned: all.where("owner", "is not", null), due: paused.where("due", "<=", Date.now()), paused };
+    const query = typeof which === "string" ? queries[which] : all.where("tenant", "=", which.tenant);
+    return (await query.execute()).map(toHosted);
   }
 
   async addRun(id: string, { tenant, id: sandbox }: Hosted): Promise<void> {
@@ -193,17 +218,9 @@ export class Records {
   }
 
   async addSnapshot(tenant: Tenant, snapshot: HostedSnapshot): Promise<void> {
-    const { id, sandbox, workspace, stored, created, expires, ...details } = snapshot;
-    const row = {
-      id,
-      tenant: tenant.name,
-      sandbox,
-      workspace,
-      stored,
-      created,
-      expires,
-      details: JSON.stringify(details),
-    };
+    const { id, sandbox, home, workspace, stored, created, expires, ...rest } = snapshot;
+    const details = JSON.stringify(rest);
+    const row = { id, tenant: tenant.name, sandbox, home, workspace, stored, created, expires, details };
     const more = { snapshots: 1, storage: stored };
     await this.#withRoom(tenant, more, (database) => database.insertInto("snapshots").values(row).execute());
   }
@@ -215,7 +232,12 @@ export class Records {
   }
 
   async expiredSnapshots(): Promise<HostedSnapshot[]> {
-    const rows = await this.#database.selectFrom("snapshots").selectAll().where("expires", "<=", Date.now()).execute();
+    const rows = await this.#database
+      .selectFrom("snapshots")
+      .selectAll()
+      .where("expires", "<=", Date.now())
+      .where((where) => where("home", "=", this.#here.home).or("home", "not in", this.#homes()))
+      .execute();
     return rows.map(toSnapshot);
   }
 

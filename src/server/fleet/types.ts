@@ -2,6 +2,7 @@ import type { Isolation } from "../../policy/types.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
 import type { Ending, SandboxOptions } from "../../sandbox/types.ts";
 import type { Ask, Offer } from "../ceiling/index.ts";
+import type { Caller } from "../http/auth.ts";
 import type { SandboxRow } from "../store/tables.ts";
 import type { Tenant } from "../tenants.ts";
 
@@ -18,6 +19,24 @@ export interface Template {
 export interface Templates {
   /** @throws ServerError 404 if there is none, or it is not this tenant's. */
   find(tenant: Tenant, name: string): Promise<Template>;
+}
+
+/** Where this process stands among replicas. */
+export interface Whereabouts {
+  /** This state directory. */
+  home: string;
+  /** This process. */
+  owner: string;
+  /**
+   * False if no replica that runs has that home.
+   *
+   * @throws ServerError if another has. The caller's request is then passed on to that one.
+   */
+  isHere(caller: Caller, home: string): Promise<boolean>;
+  /** Puts the log of a run whose replica is away into this state directory, for a while. */
+  fetchLog(run: string): Promise<void>;
+  /** @throws ServerError 503 once other replicas may have taken this one for dead. */
+  requireAlive(): void;
 }
 
 export interface Lifecycle {
@@ -74,6 +93,8 @@ export interface Hosted extends Omit<SandboxRow, "details">, Lifecycle {
   deadline: number;
   /** The server paused it, for idleness or to shut down. Its timeout runs on, and any use resumes it. */
   parked?: boolean;
+  /** It ended while its replica was away, and its work, if any, is still to be measured or deleted there. */
+  stranded?: "kept" | "discarded";
   ending?: Ending;
   detail?: string;
   ended?: number;
@@ -103,7 +124,7 @@ export interface Page<Item> {
   next?: string;
 }
 
-export interface HostedSnapshot extends Pick<Hosted, "tenant" | "template" | "ask" | "data" | "isolation"> {
+export interface HostedSnapshot extends Pick<Hosted, "tenant" | "home" | "template" | "ask" | "data" | "isolation"> {
   id: string;
   sandbox: string;
   run: string;

@@ -1,15 +1,22 @@
 /** What the fleet does unasked: recovery after a crash, timeouts, idle pauses, expiry, and the drain. */
 import { existsSync } from "node:fs";
-import { reclaim } from "../../sandbox/reclaim.ts";
-import { runDirectory } from "../../sandbox/runs.ts";
+import { setTimeout as sleep } from "node:timers/promises";
+import { placeOrder } from "../../sandbox/kill-order.ts";
+import { attemptAll, reclaim } from "../../sandbox/reclaim.ts";
+import { liveRuns, runDirectory } from "../../sandbox/runs.ts";
+import { GATE } from "../../sandbox/sandbox.ts";
 import { Workspace } from "../../state/workspace/index.ts";
 import { report } from "../report.ts";
 import { workspaceIds } from "./launcher.ts";
 import { type Lives, LOOK_AGAIN_MS } from "./lives.ts";
 import { workOf } from "./storage.ts";
+import { takeBack } from "./stranded.ts";
 import type { Hosted } from "./types.ts";
 
-/** Call with the server's lock held, which shows that every other owner is dead. */
+/** For revoking credentials, and fetching the work of pods. */
+const TIME_TO_END_MS = 10_000;
+
+/** Call with the server's lock held, which shows that every other owner in this state directory is dead. */
 export async function recover(lives: Lives): Promise<void> {
   for (const warning of await reclaim()) report(warning);
   for (const hosted of await lives.records.ownedByOthers(lives.owner)) {
@@ -22,6 +29,17 @@ export async function recover(lives: Lives): Promise<void> {
 
 async function pauseOrEnd(lives: Lives, hosted: Hosted, parked: boolean): Promise<void> {
   const tenant = lives.config.tenants.get(hosted.tenant);
+  if (lives.held.get(hosted.id)?.box.capabilities.snapshots === "none") {
+    await lives.letGo(hosted.id);
+    const why = parked ? "its server stopped" : "its time ran out";
+    await lives.finish(
+      hosted,
+      parked ? "failed" : "timeout",
+      `${why}, and a pod cannot be paused; its work is kept`,
+      false,
+    );
+    return;
+  }
   try {
     if (!tenant) throw new Error("its tenant has been removed");
     await lives.pause(tenant, hosted, { keepMemory: parked || hosted.keepMemory, parked });
@@ -53,6 +71,7 @@ async function whenDue(lives: Lives, hosted: Hosted): Promise<void> {
   const { state, due, parked } = hosted;
   if (due === null || due > Date.now()) return;
   if (state === "running") return pauseOrEnd(lives, hosted, false);
+  if (hosted.stranded) return takeBack(lives, hosted);
   if (state === "ended") return tidyEnded(lives, hosted);
   await lives.letGo(hosted.id);
   await lives.finish(hosted, "timeout", parked ? "its time ran out" : "it was paused for as long as is allowed");
@@ -75,6 +94,7 @@ export async function sweep(lives: Lives): Promise<void> {
     const isIdle = () =>
       live.users === 0 && Date.now() - live.used > (tenant?.idle ?? Infinity) && live.box.approvals().length === 0;
     if (!tenant) void live.box.close();
+    else if (live.box.capabilities.snapshots === "none") continue;
     else if (!live.box.paused && isIdle() && !lives.turns.has(live.id)) {
       void lives.tend(live, async (hosted) => {
         if (hosted.state !== "running" || !isIdle()) return;
@@ -101,4 +121,21 @@ export async function parkAll(lives: Lives): Promise<void> {
   };
   await Promise.all([...lives.held.values()].map((live) => lives.tend(live, park)));
   await lives.turns.settled();
+}
+
+/** Pooled and starting runs too. */
+export async function killAll(lives: Lives, reason: string): Promise<void> {
+  const own = () => liveRuns().filter(({ pid }) => pid === process.pid);
+  const order = { by: "its server", reason, time: new Date().toISOString() };
+  void attemptAll(
+    own().map(
+      ({ id }) =>
+        () =>
+          placeOrder(id, order),
+    ),
+  );
+  // Looking for the order carries it out.
+  for (const { box } of lives.held.values()) if (!box[GATE].isOver()) void box.close();
+  for (const began = performance.now(); own().length > 0 && performance.now() - began < TIME_TO_END_MS; )
+    await sleep(50);
 }

@@ -29,7 +29,8 @@ export interface Caller {
 
 export interface Env {
   Bindings: HttpBindings;
-  Variables: { caller: Caller; patience: number };
+  /** `body` is set once it has been read whole, so that the request can still be passed on to another replica. */
+  Variables: { caller: Caller; patience: number; body?: Buffer };
 }
 
 interface Open {

@@ -40,7 +40,9 @@ export async function* bodyPieces(c: Context<Env>, limit: number, whole = false)
 export async function readBody(c: Context<Env>, limit = MOST_BYTES): Promise<Buffer> {
   const pieces: Uint8Array[] = [];
   for await (const piece of bodyPieces(c, limit, true)) pieces.push(piece);
-  return Buffer.concat(pieces);
+  const body = Buffer.concat(pieces);
+  c.set("body", body);
+  return body;
 }
 
 function isShallow(value: unknown, depth = 0): boolean {

@@ -1,6 +1,7 @@
 /** A migration that has been released is never changed: add another. */
 import { type ColumnDefinitionBuilder, type Kysely, sql } from "kysely";
 import { CofferdamError } from "../../errors.ts";
+import { settle } from "./settings.ts";
 import type { Database } from "./tables.ts";
 
 const required = (column: ColumnDefinitionBuilder) => column.notNull();
@@ -29,6 +30,7 @@ async function first({ schema }: Pick<Kysely<unknown>, "schema">): Promise<void>
       .addColumn("revoked", NUMBER),
     owned("sandboxes")
       .addColumn("state", "text", required)
+      .addColumn("home", "text", required)
       .addColumn("owner", "text")
       .addColumn("run", "text")
       .addColumn("workspace", "text")
@@ -40,10 +42,47 @@ async function first({ schema }: Pick<Kysely<unknown>, "schema">): Promise<void>
     owned("runs").addColumn("sandbox", "text", required),
     owned("snapshots")
       .addColumn("sandbox", "text", required)
+      .addColumn("home", "text", required)
       .addColumn("workspace", "text", required)
       .addColumn("stored", NUMBER, required)
       .addColumn("expires", NUMBER, required)
       .addColumn("details", "text", required),
+    schema
+      .createTable("replicas")
+      .addColumn("id", "text", primary)
+      .addColumn("home", "text", (column) => column.notNull().unique())
+      .addColumn("address", "text", required)
+      .addColumn("port", "integer", required)
+      .addColumn("expires", NUMBER, required),
+    schema
+      .createTable("logs")
+      .addColumn("run", "text", primary)
+      .addColumn("tenant", "text", required)
+      .addColumn("home", "text", required)
+      .addColumn("created", NUMBER, required)
+      .addColumn("writer", "text")
+      .addColumn("seq", "integer", required)
+      .addColumn("head", "text", required)
+      .addColumn("summary", "text", required)
+      .addColumn("remains", "text")
+      .addColumn("stale", "text"),
+    schema
+      .createTable("events")
+      .addColumn("run", "text", (column) => column.notNull().references("logs.run").onDelete("cascade"))
+      .addColumn("seq", "integer", required)
+      .addColumn("line", "text", required)
+      .addPrimaryKeyConstraint("events_order", ["run", "seq"]),
+    schema.createTable("kills").addColumn("seq", "integer", primary).addColumn("details", "text", required),
+    schema
+      .createTable("revocations")
+      .addColumn("agent", "text", required)
+      .addColumn("tenant", "text", required)
+      .addPrimaryKeyConstraint("revocations_subject", ["agent", "tenant"]),
+    index("logs", "tenant", "created"),
+    ...["writer", "stale"].map((column) => index("logs", column).where(sql.ref(column), "is not", null)),
+    index("logs", "run").where(sql.ref("remains"), "is not", null),
+    index("sandboxes", "owner").where(sql.ref("owner"), "is not", null),
+    index("snapshots", "expires"),
     index("sandboxes", "tenant", "state", "created"),
     index("sandboxes", "tenant", "stored"),
     index("sandboxes", "due"),
@@ -67,13 +106,7 @@ export async function migrate(database: Database, migrations = MIGRATIONS): Prom
     .addColumn("value", "text", required)
     .execute();
   await database.transaction().execute(async (transaction) => {
-    // Writing the row locks it, in either database.
-    const { value } = await transaction
-      .insertInto("settings")
-      .values({ name: "version", value: "0" })
-      .onConflict((conflict) => conflict.column("name").doUpdateSet({ value: sql.ref("settings.value") }))
-      .returning("value")
-      .executeTakeFirstOrThrow();
+    const value = await settle(transaction, "version", "0");
     if (!(Number(value) <= migrations.length)) {
       const message = `the server's database is of version ${value}, and this release knows up to ${migrations.length}`;
       throw new CofferdamError("log", message, { fix: "Use the release of Cofferdam that wrote it, or a later one." });
