@@ -1,40 +1,73 @@
-// `npm run bench [-- PART...]`: measures Cofferdam beside srt, and exits with 1 if a target is missed.
-import { readdirSync } from "node:fs";
-import { attempt, SetupError } from "../scripts/lib/process.mjs";
+// `npm run bench [-- [--dry] PART...]`: measures Cofferdam beside its peers, writes the figures into docs/performance.md,
+// and exits with 1 if a target is missed. With --dry, or at a trial's size, it writes nothing.
+import { spawnSync } from "node:child_process";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { attempt, ROOT, SetupError } from "../scripts/lib/process.mjs";
 import { build, install } from "../scripts/lib/setup.mjs";
 import { TO_BENCHMARK } from "../scripts/lib/system.mjs";
-import { setStage } from "./stage.mjs";
+import { chart } from "./chart.mjs";
+import { judge, partsOf, update } from "./page.mjs";
+import { loadParts, RUNNER } from "./part.mjs";
+import { describeMachine } from "./stage.mjs";
 
-/** Each function that a file in parts/ exports is a part. */
-const PARTS = {};
-for (const name of readdirSync(new URL("parts", import.meta.url)))
-  Object.assign(PARTS, await import(`./parts/${name}`));
+const [PAGE, CHART] = ["performance.md", "speed.svg"].map((name) => join(ROOT, "docs", name));
+const TRIAL_SIZES = ["BENCH_ROUNDS", "BENCH_SANDBOXES"];
 
-function report({ name, ratio, least = -Infinity, most = Infinity }) {
-  const met = ratio >= least && ratio <= most;
-  const target = most === Infinity ? `at least ${least}` : `at most ${most}`;
-  console.log(`  ${name.padEnd(50)}${ratio.toFixed(2).padStart(7)}×  ${target.padEnd(14)}${met ? "met" : "MISSED"}`);
-  if (!met) process.exitCode = 1;
+/** Undefined if it failed, which it has said itself. */
+function runPart(name) {
+  const directory = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
+  const env = { ...process.env, BENCH_RESULTS: join(directory, "results") };
+  try {
+    writeFileSync(env.BENCH_RESULTS, "");
+    if (spawnSync(process.execPath, [RUNNER, name], { env, stdio: "inherit" }).status !== 0) return undefined;
+    const kept = readFileSync(env.BENCH_RESULTS, "utf8").split("\n").filter(Boolean).map(JSON.parse);
+    return {
+      entries: kept.filter(({ heading, row }) => heading ?? row),
+      targets: kept.flatMap(({ target }) => target ?? []),
+      panels: kept.find(({ panels }) => panels)?.panels,
+    };
+  } finally {
+    rmSync(directory, { recursive: true });
+  }
+}
+
+async function chosenParts(given) {
+  const known = Object.keys(await loadParts());
+  const unknown = given.find((name) => !known.includes(name));
+  if (unknown) throw new SetupError(`there is no part "${unknown}"\n  Choose from: ${known.join(", ")}`);
+  if (given.length > 0) return given;
+  return [...new Set([...partsOf(readFileSync(PAGE, "utf8")), ...known])].filter((name) => known.includes(name));
 }
 
 await attempt(async () => {
-  const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
-  const unknown = names.find((name) => !Object.hasOwn(PARTS, name));
-  if (unknown) throw new SetupError(`there is no part "${unknown}"\n  Choose from: ${Object.keys(PARTS).join(", ")}`);
+  const words = process.argv.slice(2);
+  const writes = !words.includes("--dry") && !TRIAL_SIZES.some((name) => name in process.env);
   await install(TO_BENCHMARK);
+  const names = await chosenParts(words.filter((word) => word !== "--dry"));
   if (!process.env.BENCH_BUILT) build();
 
-  const stage = await setStage();
-  console.log(`${stage.machine}. Medians.`);
-  const targets = [];
-  try {
-    for (const name of names) {
-      console.log();
-      targets.push(...(await PARTS[name](stage)));
-    }
-  } finally {
-    stage.close();
+  // Once, since each part leaves the load of its own work to the next.
+  const machine = describeMachine();
+  console.log(`${machine}. Medians.\n`);
+  const [targets, failed] = [[], []];
+  for (const name of names) {
+    const began = performance.now();
+    const results = runPart(name);
+    console.log(`  (${name}: ${Math.round((performance.now() - began) / 1000)} s)\n`);
+    if (!results) failed.push(name);
+    // A part that could not run here leaves the page's figures as they are.
+    if (!results?.targets.length) continue;
+    targets.push(...results.targets.map(judge));
+    if (writes) writeFileSync(PAGE, update(readFileSync(PAGE, "utf8"), name, { ...results, machine }));
+    if (writes && results.panels) writeFileSync(CHART, chart(results.panels, machine));
   }
-  console.log("\nTargets");
-  targets.forEach(report);
+  console.log("Targets");
+  for (const { name, measured, goal, met } of targets) {
+    console.log(`  ${name.padEnd(56)}${measured.padStart(8)}  ${goal.padEnd(16)}${met ? "met" : "MISSED"}`);
+    if (!met) process.exitCode = 1;
+  }
+  if (writes && targets.length > 0) console.log("\nThe figures are in docs/performance.md.");
+  if (failed.length > 0) throw new SetupError(`these parts failed, and keep their old figures: ${failed.join(", ")}`);
 });

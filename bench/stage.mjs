@@ -6,15 +6,16 @@ import { availableParallelism, cpus, loadavg, release, tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { selfSigned } from "../scripts/lib/certificate.mjs";
-import { CLI, ROOT, SetupError } from "../scripts/lib/process.mjs";
+import { CLI, IS_ROOT, ROOT, SetupError } from "../scripts/lib/process.mjs";
 
 const HOST = "bench.example.test";
 const SRT = join(ROOT, "node_modules/@anthropic-ai/sandbox-runtime");
 
-function describeMachine() {
+export function describeMachine() {
   const { version } = JSON.parse(readFileSync(join(SRT, "package.json"), "utf8"));
   const processors = `${availableParallelism()} × ${cpus()[0]?.model}, load ${loadavg()[0].toFixed(1)}`;
-  return `${processors}; Linux ${release()}, Node ${process.version}, srt ${version}`;
+  const who = IS_ROOT ? "as root" : "unprivileged";
+  return `${processors}, ${who}; Linux ${release()}, Node ${process.version}, srt ${version}`;
 }
 
 export async function setStage() {
@@ -63,7 +64,6 @@ export async function setStage() {
 
   // A route is a way to run a command, and the curl command and address by which that reaches the server.
   return {
-    machine: describeMachine(),
     directory,
     direct: { launcher: [], curl, url: local },
     srtProxy: { launcher: srt, curl: `${curl} --noproxy ""`, url: local },

@@ -4,7 +4,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { CLI, SetupError } from "../../scripts/lib/process.mjs";
-import { compare } from "../compare.mjs";
+import { compare, heading } from "../compare.mjs";
 
 /** One application. Its pod has to be matched with a policy and a role among everyone else's, in one namespace. */
 const application = (name) => ({
@@ -62,10 +62,10 @@ export async function audit() {
   try {
     const [small, large] = [1000, 10_000].map((files) => writeRepository(join(directory, String(files)), files));
     const names = ["compose.yaml", "deployment.yaml", "devcontainer.json", "run.sh"];
-    console.log("Time to audit one file");
+    heading("Time to audit one file");
     const single = Object.fromEntries(names.map((name) => [name, auditing(join(small, "app0", name))]));
     const [node, ...each] = await compare({ "node -e 0": { args: ["-e", "0"], exits: 0 }, ...single }, 15, "ms", time);
-    console.log("Time to audit a repository");
+    heading("Time to audit a repository");
     const [thousand, tenThousand] = await compare(
       { "1,000 files": auditing(small), "10,000 files": auditing(large) },
       3,

@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { SetupError } from "../../scripts/lib/process.mjs";
-import { compare } from "../compare.mjs";
+import { compare, heading } from "../compare.mjs";
 
 const CLI = fileURLToPath(new URL("../../dist/cofferdam.cjs", import.meta.url));
 const CALLS = 500;
@@ -41,13 +41,12 @@ export async function cedar() {
   const [path, file] = [join(directory, "workspace"), join(directory, "rules.cedar")];
   mkdirSync(path);
   writeFileSync(file, RULE);
-  process.env.COFFERDAM_HOME = join(directory, "state");
   const policies = [{ allow: [{ tool: "t" }] }, { cedar: [file] }].map((authorization) => ({
     ...{ profile: "trusted", workspace: { path }, authorization },
   }));
   const boxes = [];
   try {
-    console.log("Time for `run -- true` in the container");
+    heading("Time for `run -- true` in the container");
     const [plain, withCedar] = starts(directory, policies);
     await compare({ "with short rules": plain, "with a Cedar file": withCedar }, 7, "ms", (run) => {
       const began = performance.now();
@@ -55,7 +54,7 @@ export async function cedar() {
       return performance.now() - began;
     });
 
-    console.log("Time to decide and log one tool call");
+    heading("Time to decide and log one tool call");
     for (const policy of policies) boxes.push(await Sandbox.create(policy));
     let serial = 0;
     const routes = {

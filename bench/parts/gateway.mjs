@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { SetupError } from "../../scripts/lib/process.mjs";
-import { compare, row } from "../compare.mjs";
+import { compare, heading, row } from "../compare.mjs";
 
 const GB = 1e9;
 const REQUESTS = 2000;
@@ -30,7 +30,7 @@ function sharedKernel(stage) {
 }
 
 export async function throughput(stage) {
-  console.log("Throughput: one download of 1 GB by curl");
+  heading("Throughput: one download of 1 GB by curl");
   const routes = {
     ...sharedKernel(stage),
     "gVisor, relayed (0.2 GB)": { ...stage.relayed("gvisor"), bytes: GB / 5 },
@@ -49,7 +49,7 @@ export async function throughput(stage) {
 }
 
 export async function requests(stage) {
-  console.log(`Time for each of ${REQUESTS} small requests on one connection`);
+  heading(`Time for each of ${REQUESTS} small requests on one connection`);
   const routes = {
     ...sharedKernel(stage),
     "gVisor, inspected HTTP": stage.inspected("gvisor"),
@@ -66,7 +66,7 @@ export async function requests(stage) {
 }
 
 export async function memory(stage) {
-  console.log("Peak memory of the cofferdam process, over inspected HTTPS with a credential");
+  heading("Peak memory of the cofferdam process, over inspected HTTPS with a credential");
   const route = stage.withCredential("container");
   const transfers = {
     download: `${route.curl} --output /dev/null --write-out "%{size_download}" ${route.url}/$size`,

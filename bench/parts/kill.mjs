@@ -7,7 +7,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { CLI, SetupError } from "../../scripts/lib/process.mjs";
-import { compare, row } from "../compare.mjs";
+import { compare, heading, row } from "../compare.mjs";
 
 const SANDBOXES = 50;
 const ROUNDS = 3;
@@ -59,7 +59,7 @@ async function killAll(directory) {
 }
 
 export async function kill(stage) {
-  console.log(`Killing ${SANDBOXES} busy sandboxes, each with a supervisor of its own`);
+  heading(`Killing ${SANDBOXES} busy sandboxes, each with a supervisor of its own`);
   const [srt] = await compare({ "srt's start, on the idle machine": stage.srtProxy }, 11, "ms", async (route) => {
     const began = performance.now();
     await stage.output(route, ["/bin/true"]);

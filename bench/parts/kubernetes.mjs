@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { ROOT, SetupError } from "../../scripts/lib/process.mjs";
-import { compare, row } from "../compare.mjs";
+import { compare, heading, row } from "../compare.mjs";
 
 const SELF = fileURLToPath(import.meta.url);
 const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 9);
@@ -53,15 +53,21 @@ async function measure(directory) {
     "a cold create": () => create(0),
     "a warm create": () => create(2, missed),
   };
-  const [bare, cold, warm] = await compare(routes, ROUNDS, "ms", async (route) => {
-    // The kubelet looks at its containers once a second, so each start falls at another point of that.
-    await sleep(3000 + 1000 * Math.random());
-    const began = performance.now();
-    const made = await route();
-    const time = performance.now() - began;
-    await made.close();
-    return time;
-  });
+  const [bare, cold, warm] = await compare(
+    routes,
+    ROUNDS,
+    "ms",
+    async (route) => {
+      // The kubelet looks at its containers once a second, so each start falls at another point of that.
+      await sleep(3000 + 1000 * Math.random());
+      const began = performance.now();
+      const made = await route();
+      const time = performance.now() - began;
+      await made.close();
+      return time;
+    },
+    45,
+  );
 
   let calls = 0;
   await sleep(5000);
@@ -84,7 +90,7 @@ async function measure(directory) {
 }
 
 export async function kubernetes() {
-  console.log("Creating a sandbox on a one-node cluster, under runc");
+  heading("Creating a sandbox on a one-node cluster, under runc");
   if (!process.env.COFFERDAM_LAB || process.getuid() !== 0) {
     console.log(
       "  not run: it needs root, and COFFERDAM_LAB set to a directory that test/support/lab/fetch.sh has filled",

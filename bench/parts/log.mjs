@@ -5,7 +5,7 @@ import { appendFileSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFile
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { compare, row } from "../compare.mjs";
+import { compare, heading, row } from "../compare.mjs";
 
 const CLI = fileURLToPath(new URL("../../dist/cofferdam.cjs", import.meta.url));
 const SIZES = [100_000, 1_000_000];
@@ -33,7 +33,7 @@ function writeLog(home, run, events) {
 }
 
 export async function log() {
-  console.log("log verify");
+  heading("log verify");
   const scratch = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
   const [home, cwd] = [join(scratch, "state"), mkdtempSync(join(scratch, "work-"))];
   const cofferdam = (...words) => {

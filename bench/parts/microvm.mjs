@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { build } from "esbuild";
 import { ROOT, SetupError } from "../../scripts/lib/process.mjs";
-import { compare } from "../compare.mjs";
+import { compare, heading } from "../compare.mjs";
 
 /** `LINK_WAKE` of native/vm/vm.h, with the time and no entropy. The guest's init answers it. */
 const WAKE = Buffer.concat([new Uint8Array(Uint32Array.of(9, 80, Date.now() / 1000).buffer), Buffer.alloc(76)]);
@@ -45,12 +45,11 @@ async function bareRestore({ qemu, Sockets }, snapshot, kvm, directory) {
 }
 
 export async function microvm() {
-  console.log("A microVM with 1 GiB, from `Sandbox.create` to the first output of `echo`");
+  heading("A microVM with 1 GiB, from `Sandbox.create` to the first output of `echo`");
   const directory = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
   const [path, cache] = ["workspace", "cache"].map((name) => join(directory, name));
   mkdirSync(path);
-  const before = { ...process.env };
-  Object.assign(process.env, { COFFERDAM_HOME: join(directory, "state"), COFFERDAM_VM_CACHE: cache });
+  process.env.COFFERDAM_VM_CACHE = cache;
   const { Sandbox } = await import("../../dist/index.js");
   const snapshots = () => readdirSync(cache).flatMap((name) => (name.startsWith("boot-") ? [join(cache, name)] : []));
   let emulated;
@@ -86,8 +85,6 @@ export async function microvm() {
       { name: "microVM from a snapshot / a bare QEMU restore", ratio: restored / bare, most: 1.5 },
     ];
   } finally {
-    for (const name of ["COFFERDAM_HOME", "COFFERDAM_VM_CACHE"]) delete process.env[name];
-    Object.assign(process.env, before);
     rmSync(directory, { recursive: true, force: true });
   }
 }

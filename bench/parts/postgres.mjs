@@ -1,55 +1,63 @@
 // The PostgreSQL gate, against the same pgbench on the host and against a relay that reads nothing.
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { createInterface } from "node:readline";
 import { startDatabase } from "../../examples/guard-a-database/database.mjs";
-import { CLI } from "../../scripts/lib/process.mjs";
-import { compare } from "../compare.mjs";
+import { CLI, SetupError } from "../../scripts/lib/process.mjs";
+import { compare, heading } from "../compare.mjs";
 
 const HOST = "db.example.test";
-const SECONDS = 2;
+const STATEMENTS = 4000;
+
+/** A shell that stays up behind the route, since a supervisor's first statements load the parser and run uncompiled. */
+function openClient(stage, { bin, port }, { host, ...route }) {
+  const script = `while read tls flags; do
+    ${bin}/pgbench $flags "host=${host} port=${port} user=agent dbname=shop sslmode=$tls" | grep '^tps' || echo; done`;
+  const { child, done } = stage.start(route, ["sh", "-c", script]);
+  const lines = createInterface({ input: child.stdout })[Symbol.asyncIterator]();
+  const pgbench = async (flags, tls = "disable") => {
+    child.stdin.write(`${tls} ${flags}\n`);
+    return (await lines.next()).value ?? done;
+  };
+  const rate = async (clients, tls) => {
+    const [, tps] = /tps = ([\d.]+)/.exec(await pgbench(`-n -S -c${clients} -t${STATEMENTS / clients}`, tls)) ?? [];
+    if (!tps) throw new SetupError(`pgbench failed at ${host}`);
+    return Number(tps);
+  };
+  return { pgbench, rate, close: () => child.stdin.end() && done };
+}
 
 export async function postgres(stage) {
-  const { bin, port, password, close } = await startDatabase();
-  const directory = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
+  const database = await startDatabase();
+  const { port, password } = database;
   const rule = `tcp://${HOST}:${port}`;
   const inside = (name, policy) => {
-    const path = join(directory, `${name}.json`);
+    const path = join(stage.directory, `${name}.json`);
     const egress = { allow: [rule], pin: { [HOST]: "127.0.0.1" } };
     writeFileSync(path, JSON.stringify({ profile: "trusted", egress, ...policy }));
-    return {
-      host: HOST,
-      launcher: ["env", `SECRET=${password}`, process.execPath, CLI, "run", "--policy", path, "--"],
-    };
+    const launcher = ["env", `SECRET=${password}`, process.execPath, CLI, "run", "--policy", path, "--"];
+    return openClient(stage, database, { host: HOST, launcher });
   };
   const credentials = { PGPASSWORD: { from: "env:SECRET", hosts: [rule], user: "agent", postgres: {} } };
-  const gate = inside("gate", { credentials });
+  const host = openClient(stage, database, { host: "127.0.0.1", launcher: ["env", `PGPASSWORD=${password}`] });
+  const [relay, gate] = [inside("relay", { env: { PGPASSWORD: password } }), inside("gate", { credentials })];
   const routes = {
-    "no sandbox": { host: "127.0.0.1", launcher: ["env", `PGPASSWORD=${password}`] },
-    "container, relayed unread": inside("relay", { env: { PGPASSWORD: password } }),
-    "container, gated": gate,
-    "container, gated, with TLS inside": { ...gate, tls: "require" },
+    "no sandbox": host.rate,
+    "container, relayed unread": relay.rate,
+    "container, gated": gate.rate,
+    "container, gated, with TLS inside": (clients) => gate.rate(clients, "require"),
   };
-  const pgbench = ({ tls = "disable", ...route }, ...flags) =>
-    stage.output(route, [
-      `${bin}/pgbench`,
-      ...flags,
-      `host=${route.host} port=${port} user=agent dbname=shop sslmode=${tls}`,
-    ]);
   try {
-    await pgbench(routes["no sandbox"], "--initialize", "--quiet");
+    await host.pgbench("--initialize --quiet");
+    for (const rate of Object.values(routes)) await rate(8);
     const targets = [];
     for (const clients of [1, 8]) {
-      console.log(`pgbench -S with ${clients} of its clients, for ${SECONDS} s`);
-      const [direct, , gated] = await compare(routes, 3, "tps", async (route) => {
-        const report = await pgbench(route, "-n", "-S", `-c${clients}`, `-T${SECONDS}`);
-        return Number(/tps = ([\d.]+)/.exec(report)[1]);
-      });
+      heading(`\`pgbench -S -c${clients}\`, for ${STATEMENTS} statements`);
+      const [direct, , gated] = await compare(routes, 7, "tps", (rate) => rate(clients));
       targets.push({ name: `pgbench -S -c${clients} through the gate / direct`, ratio: gated / direct, least: 0.5 });
     }
     return targets;
   } finally {
-    await close();
-    rmSync(directory, { recursive: true, force: true });
+    await Promise.all([host, relay, gate].map((client) => client.close())).finally(database.close);
   }
 }

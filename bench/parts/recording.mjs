@@ -3,7 +3,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { SetupError } from "../../scripts/lib/process.mjs";
-import { compare } from "../compare.mjs";
+import { compare, heading } from "../compare.mjs";
 import { CLEAN, servePackages, WORK } from "../project.mjs";
 
 /** src/sandbox/boundary.ts looks for it. No policy, flag or variable has the same effect. */
@@ -25,7 +25,7 @@ async function measure(tier, create) {
   const unrecorded = await create().finally(() => delete globalThis[UNRECORDED]);
   const targets = [];
   for (const [name, script] of Object.entries(WORK)) {
-    console.log(`${name}, on ${tier}`);
+    heading(`${name}, on ${tier}`);
     const [cost, base] = await compare({ recorded, unrecorded }, ROUNDS, "ms", (box) => time(box, script));
     targets.push({ name: `${name} on ${tier}, recorded / not`, ratio: cost / base, most: 1.1 });
   }
@@ -37,7 +37,6 @@ async function measure(tier, create) {
 export async function recording() {
   const { Sandbox } = await import("../../dist/index.js");
   const directory = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
-  process.env.COFFERDAM_HOME = join(directory, "state");
   const server = await servePackages(directory);
   const path = join(directory, "workspace");
   server.furnish(path, HOST);

@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { CLI } from "../../scripts/lib/process.mjs";
-import { compare, row } from "../compare.mjs";
+import { compare, heading, row } from "../compare.mjs";
 import { startSrtLibrary } from "../srt-library.mjs";
 
 const sized = (usual) => Number(process.env.BENCH_SANDBOXES ?? usual);
@@ -62,7 +62,7 @@ const withPool = (isolation, use) =>
   ]);
 
 export async function served() {
-  console.log("From the e2b package's create to a command's first output, with a warm pool");
+  heading("From the e2b package's create to a command's first output, with a warm pool");
   const srt = await startSrtLibrary();
   const measure = (container, gvisor) => {
     const routes = { "srt, one command from its library": srt.time, container, gVisor: gvisor };
@@ -92,7 +92,7 @@ function burst(isolation, count) {
 }
 
 export async function creations() {
-  console.log(`${sized(100)} creations at once, with no pool and the client's own patience`);
+  heading(`${sized(100)} creations at once, with no pool and the client's own patience`);
   return [await burst("container", sized(100)), await burst("gvisor", sized(100))];
 }
 
@@ -122,7 +122,7 @@ function memoryOf(server) {
 
 export function idle() {
   const count = sized(200);
-  console.log(`${count} idle container sandboxes, each of which has run a command`);
+  heading(`${count} idle container sandboxes, each of which has run a command`);
   return withServer("container", async (create, { pid }) => {
     const used = async () => (await create()).commands.run("true");
     await used();

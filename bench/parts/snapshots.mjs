@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { compare, row } from "../compare.mjs";
+import { compare, heading, row, timed } from "../compare.mjs";
 import { startSrtLibrary } from "../srt-library.mjs";
 
 const MIB = 1024 ** 2;
@@ -34,12 +34,6 @@ async function withSandboxes(measure) {
   }
 }
 
-async function timed(action) {
-  const began = performance.now();
-  await action();
-  return performance.now() - began;
-}
-
 function resumer(box) {
   const echo = box.spawn(["cat"]);
   return async () => {
@@ -54,7 +48,7 @@ function resumer(box) {
 }
 
 export async function resume() {
-  console.log("In-place resume: from the call to the answer of a process that was paused");
+  heading("In-place resume: from the call to the answer of a process that was paused");
   const srt = await startSrtLibrary();
   return withSandboxes(async (create) => {
     const routes = { "srt's library, one command": async () => 1000 * (await srt.time()) };
@@ -112,9 +106,7 @@ function secondFork(tier) {
 }
 
 export async function fork() {
-  console.log(
-    `Forks of a guest of ${GUEST_MEMORY / MIB} MiB, whose process holds ${HELD_MIB} MiB and reads it in each`,
-  );
+  heading(`Forks of a guest of ${GUEST_MEMORY / MIB} MiB, whose process holds ${HELD_MIB} MiB and reads it in each`);
   return [
     { name: "a second gVisor fork's memory / the guest's", ratio: await secondFork("gvisor"), most: 0.3 },
     { name: "a second microVM fork's memory / the guest's", ratio: await secondFork("microvm"), most: 0.3 },

@@ -1,16 +1,13 @@
-// How soon a command runs, beside the peers and the bare engines. BENCH_ROUNDS sets a smaller size for a trial.
-import { writeFileSync } from "node:fs";
+// How soon a command runs, beside the peers and the bare engines.
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ROOT } from "../../scripts/lib/process.mjs";
 import { IMAGE, missingLab, startLab } from "../../test/support/lab/start.mjs";
-import { chart } from "../chart.mjs";
-import { sample } from "../compare.mjs";
+import { heading, keep, sample } from "../compare.mjs";
 import { startSrtLibrary } from "../srt-library.mjs";
 import { startWorker } from "../worker.mjs";
 
-const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 31);
-const CHART = "docs/speed.svg";
+const ROUNDS = 31;
 /** The kernel takes a network namespace down after its last process has gone, and the next route must not pay for that. */
 const SETTLE_MS = 60;
 
@@ -32,7 +29,7 @@ function bareEngines({ directory }) {
 }
 
 async function commandLines(stage) {
-  console.log("A cold start of each command line, to the end of `true`. Cofferdam and srt allow one host.");
+  heading("A cold start of each command line, to the end of `true`. Cofferdam and srt allow one host.");
   const missing = missingLab("docker");
   if (missing) console.log(`  docker run is left out: it ${missing}`);
   const lab = missing ? undefined : await startLab("docker");
@@ -52,7 +49,7 @@ async function commandLines(stage) {
   try {
     // A first run makes keys and reads programs from the disk.
     for (const route of Object.values(routes)) await time(route);
-    return await sample(routes, ROUNDS, "ms", time);
+    return await sample(routes, ROUNDS, "ms", time, 45);
   } finally {
     await lab?.close();
   }
@@ -61,10 +58,10 @@ async function commandLines(stage) {
 async function libraries() {
   const [srt, ours] = [await startSrtLibrary(), await startWorker(join(ROOT, "bench/library.mjs"))];
   try {
-    console.log("\nFrom a library: Cofferdam to the first output of `echo`, and srt to the end of `true`");
+    heading("From a library: Cofferdam to the first output of `echo`, and srt to the end of `true`");
     const routes = { [CREATED]: () => ours.time("create"), [POOLED]: () => ours.time("take"), [COMMAND]: srt.time };
-    const starts = await sample(routes, 2 * ROUNDS, "ms", (time) => sleep(SETTLE_MS).then(() => time()));
-    console.log("\n`echo` to its end, with its output");
+    const starts = await sample(routes, 2 * ROUNDS, "ms", (time) => sleep(SETTLE_MS).then(() => time()), 15);
+    heading("`echo` to its end, with its output");
     return [starts, await sample({ [EXEC]: "exec", [SPAWN]: "spawn" }, 10 * ROUNDS, "ms", ours.time)];
   } finally {
     await Promise.all([srt.close(), ours.close()]);
@@ -79,8 +76,7 @@ export async function start(stage) {
     "A new sandbox from the library": starts,
     "One more command": execs,
   };
-  writeFileSync(join(ROOT, CHART), chart(panels, stage.machine));
-  console.log(`\nDrew ${CHART}`);
+  keep({ panels });
   const all = { ...cold, ...starts, ...execs };
   const target = (name, ours, theirs, most) =>
     theirs in all ? [{ name, ratio: all[ours].median / all[theirs].median, most }] : [];

@@ -3,7 +3,7 @@ import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { SetupError } from "../../scripts/lib/process.mjs";
-import { compare } from "../compare.mjs";
+import { compare, heading } from "../compare.mjs";
 import { startSrtLibrary } from "../srt-library.mjs";
 
 const JS = ["js", "-e", "console.log(6 * 7)"];
@@ -22,7 +22,7 @@ async function evaluate(box, command, times = 1) {
 
 async function measure(create, srt) {
   const [container, gvisor] = [await create({ command: JS }), await create()];
-  console.log(`Time for one evaluation in a running sandbox, ${BATCH} back to back`);
+  heading(`Time for one evaluation in a running sandbox, ${BATCH} back to back`);
   for (const box of [container, gvisor]) await evaluate(box, JS, 5 * BATCH);
   const warm = {
     "srt, one command from its library": async () => 1000 * (await srt.time()),
@@ -31,11 +31,11 @@ async function measure(create, srt) {
   };
   const [command, inContainer, inGvisor] = await compare(warm, 21, "µs", (time) => time());
 
-  console.log("Time for `python` after a sandbox's first");
+  heading("Time for `python` after a sandbox's first");
   await evaluate(gvisor, PYTHON);
   await compare({ "python, hosted in gVisor": gvisor }, 5, "ms", (box) => evaluate(box, PYTHON));
 
-  console.log("From no sandbox to the end of its first evaluation");
+  heading("From no sandbox to the end of its first evaluation");
   await compare({ "js, hosted in the container": JS, "python, hosted in gVisor": PYTHON }, 3, "ms", async (first) => {
     const began = performance.now();
     await evaluate(await create({ command: first }), first);
@@ -52,7 +52,6 @@ export async function wasm() {
   const directory = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
   const path = join(directory, "workspace");
   mkdirSync(path);
-  process.env.COFFERDAM_HOME = join(directory, "state");
   const srt = await startSrtLibrary();
   const boxes = [];
   try {

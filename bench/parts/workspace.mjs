@@ -6,18 +6,12 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { CLI, IS_ROOT, SetupError } from "../../scripts/lib/process.mjs";
-import { compare } from "../compare.mjs";
+import { compare, heading, timed } from "../compare.mjs";
 import { CLEAN, fileNumber, fill, servePackages, WORK } from "../project.mjs";
 
 const HOST = "packages.example.test";
 const FILES = 50_000;
 const SECRET = `${fileNumber(9).replace(/[^/]+$/, "")}.env`;
-
-async function timed(action) {
-  const began = performance.now();
-  await action();
-  return performance.now() - began;
-}
 
 async function inScratch(part) {
   const directory = mkdtempSync(join(tmpdir(), "cofferdam-bench-"));
@@ -49,11 +43,11 @@ export const sizes = () =>
       Object.fromEntries([...paths].map(([count, path]) => [`${name}, ${count} files`, [path, command(path)]]));
     const measure = (route) => timed(() => output(...route));
 
-    console.log("A whole `run -- true` on the container, with a secret seven directories down");
+    heading("A whole `run -- true` on the container, with a secret seven directories down");
     const routes = { ...each("run", () => [...CONTAINER, "true"]), ...each("find", () => ["find", "-name", ".env"]) };
     const [small, large, huge, , findLarge, findHuge] = await compare(routes, 11, "ms", measure);
 
-    console.log("`cofferdam diff` of ten changed files");
+    heading("`cofferdam diff` of ten changed files");
     const edit = Array.from({ length: 10 }, (_, n) => `echo more >> ${fileNumber(n)}`).join("; ");
     const diffs = each("diff", (path) => {
       output(path, [...CONTAINER, "sh", "-c", edit]);
@@ -127,7 +121,7 @@ const workOn = (tier, rounds, against, most) =>
     const server = await servePackages(scratch.directory);
     const [shells, targets] = [{}, []];
     const judge = async (name, routes, measure) => {
-      console.log(`${name} among ${FILES} files, on ${tier}`);
+      heading(`${name} among ${FILES} files, on ${tier}`);
       const [ours, ...others] = await compare(routes, rounds, "ms", measure);
       const base = tier === "container" ? others[0] : Math.min(...others);
       targets.push({ name: `${name}, ${tier} / ${against}`, ratio: ours / base, most });
