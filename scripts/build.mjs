@@ -55,8 +55,8 @@ async function buildLibrary() {
   for (const name of readdirSync(dist)) if (name.endsWith(".js") && !current.includes(name)) rmSync(join(dist, name));
 }
 
-/** What runs in a thread of its own. */
-async function buildThread(name, source) {
+/** What runs in a thread or a process of its own. */
+async function buildAlone(name, source) {
   const built = await build({ ...SHARED, entryPoints: [source], format: "esm" });
   replace(name, built.outputFiles[0].contents);
 }
@@ -186,8 +186,9 @@ mkdirSync(dist, { recursive: true });
 const types = ["node_modules/typescript/bin/tsc", "--emitDeclarationOnly", "--noCheck"];
 await Promise.all([
   buildLibrary(),
-  buildThread("sql-parser.mjs", "src/authorization/postgres/worker.ts"),
-  buildThread("store-thread.mjs", "src/server/store/thread.ts"),
+  buildAlone("sql-parser.mjs", "src/authorization/postgres/worker.ts"),
+  buildAlone("store-thread.mjs", "src/server/store/thread.ts"),
+  buildAlone("undo.mjs", "src/state/workspace/undo.ts"),
   buildCommand(node("scripts/build-helper.mjs"), [buildWasmHosts(), buildDashboard(), buildKernels()]),
   node(...types),
 ]);

@@ -32,3 +32,19 @@ export function messageOf(error: unknown): string {
 export function errnoOf(error: unknown): string | undefined {
   return (error as NodeJS.ErrnoException | undefined)?.code;
 }
+
+/** Whether a write failed for want of room: here, in the helper, or in what led to the error. */
+export function isDiskFull(error: unknown): boolean {
+  if (!(error instanceof Error)) return false;
+  const isNamed = /No space left on device|quota exceeded/i.test(error.message);
+  return isNamed || ["ENOSPC", "EDQUOT"].includes(errnoOf(error) ?? "") || isDiskFull(error.cause);
+}
+
+/** Any write can meet a full disk, so those that have no words of their own for it get these. */
+export function nameFullDisk(error: unknown, directory: string): unknown {
+  if (error instanceof CofferdamError || !isDiskFull(error)) return error;
+  return new CofferdamError("run", `the disk is full: ${messageOf(error)}`, {
+    fix: `Free some space. Runs, images and snapshots are kept in ${directory}`,
+    cause: error,
+  });
+}

@@ -24,6 +24,13 @@ static int try_lock_main(void) {
   return 0;
 }
 
+/* Becomes the program once standard input has ended, as it does when the caller dies. */
+static int guard_main(char **program) {
+  read_input(&(size_t){0});
+  execv(program[0], program);
+  die("run %s", program[0]);
+}
+
 static int whiteout_main(void) {
   size_t size;
   char *input = read_input(&size);
@@ -43,6 +50,7 @@ int workspace_main(int argc, char **argv) {
   if (!strcmp(command, "unpack") && argc == 3) return unpack_main(argv[2]);
   if (!strcmp(command, "read")) return read_main(read_input(&(size_t){0}));
   if (!strcmp(command, "whiteout")) return whiteout_main();
+  if (!strcmp(command, "guard") && argc >= 3) return guard_main(argv + 2);
   if (!strcmp(command, "lock")) return lock_main();
   if (!strcmp(command, "try-lock")) return try_lock_main();
   if (!strcmp(command, "sync")) return MUST(syncfs(STDIN_FILENO), "write to the disk");

@@ -1,4 +1,5 @@
-import { CofferdamError } from "../errors.ts";
+import { CofferdamError, nameFullDisk } from "../errors.ts";
+import { stateDirectory } from "../paths.ts";
 import { complain } from "./output.ts";
 import { program } from "./program.ts";
 
@@ -7,7 +8,8 @@ const OUR_FAILURE = 125;
 // A reader that has gone, as in `cofferdam log last | head`, is no failure.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 
-function report(error: unknown): void {
+function report(thrown: unknown): void {
+  const error = nameFullDisk(thrown, stateDirectory());
   complain(error instanceof CofferdamError ? error.message : `unexpected failure: ${(error as Error)?.stack ?? error}`);
   process.exitCode = OUR_FAILURE;
 }

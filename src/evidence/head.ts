@@ -1,6 +1,6 @@
 /** The signed end of a run's hash chain. It is stored apart from the log, so that a cut log can be told from a crash. */
 import { createPrivateKey, generateKeyPairSync, hash, type KeyObject, sign, verify } from "node:crypto";
-import { existsSync, linkSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, linkSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { errnoOf } from "../errors.ts";
 import { stateDirectory } from "../paths.ts";
@@ -27,9 +27,8 @@ export function chain(previous: string, line: string | Buffer): string {
   return hash("sha256", typeof line === "string" ? previous + line : Buffer.concat([Buffer.from(previous), line]));
 }
 
-function createKey(path: string): void {
+function createKey(path: string, spare: string): void {
   const key = generateKeyPairSync("ed25519").privateKey.export({ format: "jwk" });
-  const spare = `${path}.${process.pid}`;
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
   writeFileSync(spare, JSON.stringify({ version: 1, key }), { mode: 0o600, flush: true });
   try {
@@ -42,11 +41,16 @@ function createKey(path: string): void {
   }
 }
 
-export function signingKey({ create }: { create: boolean }): KeyObject {
+/** The first run makes the key, and drafts it in its own directory, which goes if that run dies meanwhile. */
+export function signingKey(forRun?: string): KeyObject {
   const path = keyPath();
-  if (create && !existsSync(path)) createKey(path);
+  if (forRun && !existsSync(path)) createKey(path, join(dirname(logPath(forRun)), "key"));
   return createPrivateKey({ key: JSON.parse(readFileSync(path, "utf8")).key, format: "jwk" });
 }
+
+/** False for a run that died, or found no room, before its log was opened. Nothing has run in it. */
+export const hasBegun = (run: string) =>
+  [headPath(run), logPath(run)].some((path) => existsSync(path) && statSync(path).size > 0);
 
 const signed = ({ version, run, seq, hash, state }: Head) =>
   Buffer.from(JSON.stringify([version, run, seq, hash, state]));
@@ -60,7 +64,7 @@ export function encodeHead(head: Head, key: KeyObject): string {
 export function readHead(run: string, text = readFileSync(headPath(run), "utf8")): Head {
   const { signature, ...head } = JSON.parse(text) as Head & { signature: string };
   if (head.version > LOG_VERSION) throw new Error(`it has version ${head.version}, from a newer release`);
-  const isSigned = verify(null, signed(head), signingKey({ create: false }), Buffer.from(signature, "base64"));
+  const isSigned = verify(null, signed(head), signingKey(), Buffer.from(signature, "base64"));
   if (!isSigned || head.run !== run) throw new Error("its signature does not match");
   return head;
 }

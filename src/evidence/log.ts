@@ -25,6 +25,8 @@ export interface Listener {
   folded?(event: EventInput): void;
 }
 
+export type LogOwner = Listener & { failure(error: CofferdamError): void };
+
 /** Stores an event elsewhere, with its line and the head that ends in it, before it returns. If it throws, the run fails. */
 export type Copy = (event: RunEvent, line: string, head: string) => void;
 
@@ -51,17 +53,20 @@ export class EventLog {
   #size = 0;
   #failure: CofferdamError | undefined;
 
-  constructor(run: string, listener: Listener & { failure(error: CofferdamError): void }) {
+  constructor(run: string, listener: LogOwner) {
     this.path = logPath(run);
     this.#listeners.add(listener);
     this.#onFailure = listener.failure;
     this.#head = { version: LOG_VERSION, run, seq: 0, hash: "", state: "open" };
+    const opened: number[] = [];
+    const open = (path: string, flags: string) => opened[opened.push(openSync(path, flags, 0o600)) - 1] as number;
     try {
-      this.#key = signingKey({ create: true });
+      this.#key = signingKey(run);
       mkdirSync(dirname(headPath(run)), { recursive: true, mode: 0o700 });
-      this.#files = { head: openSync(headPath(run), "wx", 0o600), log: openSync(this.path, "ax", 0o600) };
+      this.#files = { head: open(headPath(run), "wx"), log: open(this.path, "ax") };
       this.#sign();
     } catch (cause) {
+      for (const file of opened) closeSync(file);
       throw unwritable(this.path, cause);
     }
   }
@@ -103,7 +108,7 @@ export class EventLog {
     } catch {}
   };
 
-  /** Writes the last event. A log that has failed keeps its open head, and verifies as a crash. */
+  /** Writes the last event. A log that has failed is sealed as a crash, which takes no room on the disk. */
   close(last: EventInput): void {
     try {
       if (this.#failure) return;
@@ -117,7 +122,17 @@ export class EventLog {
     } finally {
       clearTimeout(this.#signing);
       clearTimeout(this.#folding);
+      if (this.#head.state === "open") this.#seal();
       for (const file of Object.values(this.#files)) closeSync(file);
+    }
+  }
+
+  #seal(): void {
+    this.#head.state = "crashed";
+    try {
+      this.#sign();
+    } catch {
+      // The listener has been told that the log cannot be written.
     }
   }
 

@@ -27,7 +27,7 @@ export function extend(head: Head, { type, parent = 1, ...fields }: EventInput):
  */
 export function seizeLog(run: string): ((event: EventInput) => number) | undefined {
   const [log, spare] = [logPath(run), `${logPath(run)}.seized`];
-  const key = signingKey({ create: false });
+  const key = signingKey();
   const replaceHead = (head: Head) => {
     writeFileSync(spare, encodeHead(head, key), { mode: 0o600 });
     renameSync(spare, headPath(run));

@@ -70,6 +70,6 @@ export function sealCrashed(run: string): void {
   const head = readHead(run);
   const { events, hash } = atOnce(check(head));
   if (hash === undefined) return;
-  const sealed = encodeHead({ ...head, seq: events, hash, state: "crashed" }, signingKey({ create: false }));
+  const sealed = encodeHead({ ...head, seq: events, hash, state: "crashed" }, signingKey());
   writeFileSync(headPath(run), sealed, { flag: "r+" });
 }

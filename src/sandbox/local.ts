@@ -5,6 +5,7 @@ import type { Policy } from "../policy/types.ts";
 import { Direct } from "./direct.ts";
 import { Files } from "./files.ts";
 import { reclaim } from "./reclaim.ts";
+import { findRun } from "./runs.ts";
 import { allOrNone, type Side } from "./side.ts";
 import { Supervisor } from "./supervisor.ts";
 import type { SandboxOptions, SnapshotOptions } from "./types.ts";
@@ -26,7 +27,7 @@ export async function startLocal(policy: Policy, options: SandboxOptions): Promi
   const remote = kubernetes
     ? (await import("./kubernetes.ts")).kubernetesBackend(kubernetes, policy, options)
     : undefined;
-  const warnings = await reclaim();
+  const warnings = await reclaim(options.continue === undefined ? undefined : findRun(options.continue).id);
   const from = typeof options.from === "object" ? options.from.id : options.from;
   const restoration =
     from === undefined ? undefined : new (await import("./restore.ts")).Restoration(from, policy, options);

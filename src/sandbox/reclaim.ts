@@ -4,7 +4,9 @@ import { join } from "node:path";
 import { reclaimCredentials } from "../credentials/index.ts";
 import { errnoOf, messageOf } from "../errors.ts";
 import { dueNow } from "../evidence/expiry.ts";
+import { hasBegun } from "../evidence/head.ts";
 import { removePlaced } from "../isolation/kubernetes/placement.ts";
+import { sweepImages } from "../state/images/index.ts";
 import { removeCgroups } from "../state/limits/cgroups.ts";
 import { sweepSnapshots } from "../state/snapshots/shelf.ts";
 import { recoverApplies, removeTree, Workspace } from "../state/workspace/index.ts";
@@ -13,6 +15,7 @@ import {
   type Claim,
   claimPath,
   claims,
+  forgetUnbegun,
   readClaim,
   releaseClaim,
   runDirectory,
@@ -22,6 +25,12 @@ import {
 
 /** A provider that is down must not delay every command. */
 const RETRY_AFTER_MS = 30_000;
+/** Nor may one that has stopped answering hold a later command up for as long as it held the first. */
+const RETRY_DEADLINE_MS = 3000;
+/** A server that dies leaves many runs, and each may wait on a provider. */
+const AT_ONCE = 16;
+/** What a supervisor makes in its run's directory, or drafts there, that is of no use without it. */
+const TRANSIENT = ["control", "claim", "last"];
 const NOBODY = "nobody";
 
 /** Runs every step, whatever the others do, and gives what went wrong. */
@@ -48,7 +57,10 @@ async function isAbandoned(claim: Claim): Promise<boolean> {
 }
 
 /** `revoking` is what went wrong when the caller did that. With `work`, the workspace is its supervisor's to finish. */
-export async function reclaimRun(found: Claim, leave: { revoking?: string[]; work?: boolean } = {}): Promise<string[]> {
+export async function reclaimRun(
+  found: Claim,
+  leave: { revoking?: string[]; work?: boolean; deadline?: number } = {},
+): Promise<string[]> {
   const claim: Claim = { id: found.id, phase: "ending", owner: ownName() };
   try {
     renameSync(claimPath(found), claimPath(claim));
@@ -56,16 +68,20 @@ export async function reclaimRun(found: Claim, leave: { revoking?: string[]; wor
     if (errnoOf(error) === "ENOENT") return [];
     throw error;
   }
+  if (!hasBegun(claim.id)) {
+    forgetUnbegun(claim);
+    return [];
+  }
   const directory = runDirectory(claim.id);
   const workspace = workspaceOf(directory);
   const problems = await attemptAll([
-    () => leave.revoking ?? reclaimCredentials(directory),
+    () => leave.revoking ?? reclaimCredentials(directory, { deadline: leave.deadline }),
     async () => (await import("../evidence/verify.ts")).sealCrashed(claim.id),
     async () => {
       // A pod has ended with its supervisor, and its object goes with the lease if it cannot go now.
       await removePlaced(scratchOf(directory)).catch(() => {});
       await removeCgroups(readClaim(claim)?.cgroups ?? []);
-      rmSync(join(directory, "control"), { force: true });
+      for (const name of TRANSIENT) rmSync(join(directory, name), { force: true });
       await removeTree(scratchOf(directory));
       if (!leave.work) await (Workspace.exists(workspace) ? Workspace.open(workspace).finish() : removeTree(workspace));
     },
@@ -80,10 +96,23 @@ async function expireLogs(): Promise<void> {
   if (due.length > 0) await (await import("./retention.ts")).sweepLogs(due);
 }
 
-/** Gives what could not be done, as warnings. */
-export async function reclaim(): Promise<string[]> {
-  const warnings = await attemptAll([recoverApplies, sweepSnapshots, expireLogs]);
-  for (const claim of claims()) if (await isAbandoned(claim)) warnings.push(...(await reclaimRun(claim)));
+/** Gives what could not be done, as warnings. The run that is `needed` does not wait for its turn to be tried again. */
+export async function reclaim(needed?: string): Promise<string[]> {
+  const warnings = await attemptAll([recoverApplies, sweepSnapshots, sweepImages, expireLogs]);
+  const waiting = claims();
+  const work = async () => {
+    for (let claim = waiting.pop(); claim; claim = waiting.pop()) {
+      const isRetry = claim.owner === NOBODY;
+      try {
+        if (!(isRetry && claim.id === needed) && !(await isAbandoned(claim))) continue;
+        warnings.push(...(await reclaimRun(claim, { deadline: isRetry ? RETRY_DEADLINE_MS : undefined })));
+      } catch (error) {
+        // On a disk that is full or read-only, the commands that could help must still run.
+        warnings.push(`cannot clean up after run ${claim.id}: ${messageOf(error)}`);
+      }
+    }
+  };
+  await Promise.all(waiting.slice(0, AT_ONCE).map(work));
   return warnings;
 }
 

@@ -13,7 +13,9 @@ import {
   writeFileSync,
 } from "node:fs";
 import { basename, join } from "node:path";
-import { CofferdamError, errnoOf, messageOf } from "../errors.ts";
+import { CofferdamError, errnoOf, isDiskFull, messageOf } from "../errors.ts";
+import { hasBegun, headPath } from "../evidence/head.ts";
+import { EventLog, type LogOwner } from "../evidence/log.ts";
 import { stateDirectory } from "../paths.ts";
 import type { Isolation } from "../policy/types.ts";
 import { Workspace } from "../state/workspace/index.ts";
@@ -96,19 +98,36 @@ export function liveRuns(): RunInfo[] {
   return runs.sort((a, b) => a.started.localeCompare(b.started));
 }
 
-/** Makes the run's directory. The claim comes first, so that nothing is ever left that no claim leads to. */
-export function createRun(record: LiveRecord): Claim {
+/** Removes a run whose log was never opened. Left there, it would look like one whose log was deleted. */
+export function forgetUnbegun(claim: Claim): void {
+  for (const path of [headPath(claim.id), runDirectory(claim.id), claimPath(claim)]) {
+    if (existsSync(path)) rmSync(path, { recursive: true, force: true });
+  }
+}
+
+/** Makes the run's directory and its log. The claim comes first, so that nothing is ever left that no claim leads to. */
+export function createRun(record: LiveRecord, listener: LogOwner): { claim: Claim; log: EventLog } {
   const claim: Claim = { id: record.run.id, phase: "running", owner: ownName() };
+  try {
+    claimDirectory(claim, record);
+    return { claim, log: new EventLog(claim.id, listener) };
+  } catch (error) {
+    // This process may live on, and so would its claim.
+    if (!hasBegun(claim.id)) forgetUnbegun(claim);
+    throw error;
+  }
+}
+
+function claimDirectory(claim: Claim, record: LiveRecord): void {
   try {
     for (const name of ["live", "runs"]) mkdirSync(join(stateDirectory(), name), { recursive: true, mode: 0o700 });
     // Whoever owns these could read the log's key, or swap a directory that we are about to mount.
     if (lstatSync(join(stateDirectory(), "runs")).uid !== process.geteuid?.()) throw new Error("it is another user's");
     writeFileSync(claimPath(claim), JSON.stringify(record), { mode: 0o600, flag: "wx" });
     mkdirSync(runDirectory(claim.id), 0o700);
-    return claim;
   } catch (cause) {
     throw new CofferdamError("log", `cannot use the state directory ${stateDirectory()}: ${messageOf(cause)}`, {
-      fix: "Set COFFERDAM_HOME to a directory of your own.",
+      fix: isDiskFull(cause) ? "Free some space there." : "Set COFFERDAM_HOME to a directory of your own.",
       cause,
     });
   }

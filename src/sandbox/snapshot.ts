@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { CofferdamError, errnoOf, messageOf } from "../errors.ts";
+import { CofferdamError, isDiskFull, messageOf } from "../errors.ts";
 import type { Decoy } from "../evidence/tripwires/decoys.ts";
 import { holdGuest } from "../isolation/answer.ts";
 import { GUEST_PROTOCOL } from "../isolation/frames.ts";
@@ -81,9 +81,11 @@ async function saveMemory(subject: Subject, draft: string): Promise<void> {
 
 /** Gives a failure of the system, or of the helper, the words of what was being done. */
 export function explain(what: string, cause: unknown, otherwise?: string): CofferdamError {
-  const isFull = ["ENOSPC", "EDQUOT"].includes(errnoOf(cause) ?? "") || /No space left|quota/.test(messageOf(cause));
   const free = `Free some space in ${printable(stateDirectory())}, as with: cofferdam snapshot remove ID`;
-  return new CofferdamError("snapshot", `${what}: ${messageOf(cause)}`, { fix: isFull ? free : otherwise, cause });
+  return new CofferdamError("snapshot", `${what}: ${messageOf(cause)}`, {
+    fix: isDiskFull(cause) ? free : otherwise,
+    cause,
+  });
 }
 
 /** The draft lies in the run's scratch directory, and so goes with the run if that dies first. */

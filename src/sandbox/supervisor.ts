@@ -1,14 +1,15 @@
 /** One run's life: its claim and log, its limits, why it ends, and its receipt. */
 import { serveApprovals } from "../authorization/approvals/requests.ts";
 import { type ToolCall, toolQuestion } from "../authorization/tool-call.ts";
-import { CofferdamError, messageOf } from "../errors.ts";
+import { CofferdamError, messageOf, nameFullDisk } from "../errors.ts";
 import { causeOf, checkTraceparent, type Step, stepEvent } from "../evidence/cause.ts";
 import type { EventInput } from "../evidence/events.ts";
 import { expireAfter } from "../evidence/expiry.ts";
 import { LOG_VERSION } from "../evidence/head.ts";
-import { EventLog } from "../evidence/log.ts";
+import type { EventLog } from "../evidence/log.ts";
 import { Tally } from "../evidence/tally.ts";
 import { type Backend, backendFor, type Limit } from "../isolation/index.ts";
+import { stateDirectory } from "../paths.ts";
 import type { Verdict } from "../policy/actions.ts";
 import { checkLiveRule } from "../policy/combine.ts";
 import { requireApart } from "../policy/domains.ts";
@@ -107,11 +108,12 @@ export class Supervisor {
     const hosted = options.inside === undefined ? undefined : true;
     const run = { id, pid: process.pid, started: new Date().toISOString(), ...who, hosted };
     this.#record = { version: 1, run, cgroups: cgroups.directories };
-    this.#claim = createRun(this.#record);
-    this.log = new EventLog(id, {
+    const { claim, log } = createRun(this.#record, {
       event: (event) => this.#tally.add(event),
       failure: (error) => this.end("failed", error.message),
     });
+    this.#claim = claim;
+    this.log = log;
     this.#containment = new Containment({
       ...{ id, policy, log: this.log, onAlert: options.onTripwire },
       levers: () => this.#layers.levers,
@@ -164,7 +166,7 @@ export class Supervisor {
       return this.#live();
     } catch (error) {
       const { ending, detail } = await this.end("failed", messageOf(error));
-      if (ending !== "memory" && ending !== "disk") throw error;
+      if (ending !== "memory" && ending !== "disk") throw nameFullDisk(error, stateDirectory());
       throw new CofferdamError("isolation", `the sandbox could not start: ${detail}`, { fix: `Raise --${ending}.` });
     }
   }

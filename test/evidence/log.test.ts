@@ -104,4 +104,6 @@ test("an event that cannot be written throws, tells the owner once, and fails al
   expect(() => log.record({ type: "exec" })).toThrow(/cannot write the log/);
   expect(failures).toHaveLength(1);
   log.close({ type: "run.end" });
+  // Left open, it would take any line that continues the chain.
+  expect(verifyLog("failing")).toMatchObject({ intact: true, status: "crashed" });
 });

@@ -25,6 +25,7 @@ export function createMinter(mint: MintOf<"github">, context: MintContext): Mint
       body: body && JSON.stringify(body),
       ca: await extraTrust(mint.ca, context),
       secrets: [bearer],
+      deadline: context.deadline,
     });
 
   const revoke = async (token: string) => {

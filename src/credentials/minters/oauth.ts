@@ -65,7 +65,7 @@ async function grantOf({ exchange, issuer }: Settings, context: MintContext): Pr
 
 async function connect(mint: Settings, context: MintContext) {
   const [key, ca] = await Promise.all([context.key(), extraTrust(mint.ca, context)]);
-  const metadata = await discover(mint.issuer, ca);
+  const metadata = await discover(mint.issuer, ca, context.deadline);
   const offersBasic = metadata.token_endpoint_auth_methods_supported?.includes("client_secret_basic") ?? true;
   const inHeader = mint.clientAuth ? mint.clientAuth === "basic" : offersBasic;
   const basic = btoa(`${encodeURIComponent(mint.clientId)}:${encodeURIComponent(key)}`);
@@ -83,6 +83,7 @@ async function connect(mint: Settings, context: MintContext) {
       body: form.toString(),
       ca,
       secrets: [key, basic, fields.subject_token ?? "", fields.token ?? ""],
+      deadline: context.deadline,
     });
   };
   const revoke = async (tokens: string[]) => {
@@ -96,8 +97,8 @@ async function connect(mint: Settings, context: MintContext) {
 }
 
 /** OpenID Connect's document, or else that of RFC 8414, which puts the issuer's path last. */
-async function discover(issuer: string, ca: string[]): Promise<z.output<typeof metadataSchema>> {
-  const get = (url: URL) => callService("the OAuth server", url, { ca, secrets: [] });
+async function discover(issuer: string, ca: string[], deadline?: number): Promise<z.output<typeof metadataSchema>> {
+  const get = (url: URL) => callService("the OAuth server", url, { ca, secrets: [], deadline });
   const trimmed = (text: string) => text.replace(/\/$/, "");
   let reply = await get(below(issuer, ".well-known/openid-configuration"));
   if (reply.status === 404) {

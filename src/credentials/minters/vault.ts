@@ -27,6 +27,7 @@ export function createMinter(mint: MintOf<"vault">, context: MintContext): Minte
         headers,
         ca,
         secrets: [token],
+        deadline: context.deadline,
       });
   };
   return {

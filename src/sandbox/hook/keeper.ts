@@ -11,7 +11,6 @@ import { readSecret } from "../../credentials/sources.ts";
 import { CofferdamError, messageOf } from "../../errors.ts";
 import { expireAfter } from "../../evidence/expiry.ts";
 import { LOG_VERSION, logPath } from "../../evidence/head.ts";
-import { EventLog } from "../../evidence/log.ts";
 import { readEvents } from "../../evidence/read.ts";
 import type { Isolation, Policy } from "../../policy/types.ts";
 import { connectWebhook } from "../approval-webhook.ts";
@@ -66,8 +65,10 @@ export async function keep({ key, number, digest, policy, agent: agentProcess }:
   const { tenant, agent, task } = policy;
   const who = { isolation: "none" as Isolation, tenant, agent, task, workspace: policy.workspace.path };
   const started = new Date().toISOString();
-  const claim = createRun({ version: 1, run: { id, pid: process.pid, started, ...who }, cgroups: [] });
-  const log = new EventLog(id, { event: () => {}, failure: (error) => end("failed", error.message) });
+  const { claim, log } = createRun(
+    { version: 1, run: { id, pid: process.pid, started, ...who }, cgroups: [] },
+    { event: () => {}, failure: (error) => end("failed", error.message) },
+  );
   const containment = new Containment({
     ...{ id, policy, log },
     levers: () => ({ cut: () => authorization?.approvals.close(), freeze: () => undefined, revoke: () => undefined }),

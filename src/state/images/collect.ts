@@ -1,9 +1,10 @@
 /** Lists images, and removes them. Nothing here writes a file, so it works on a full disk. */
 import { randomUUID } from "node:crypto";
 import { closeSync, renameSync, rmSync, statSync } from "node:fs";
+import { tryLock } from "../workspace/helper.ts";
 import { parseReference, shortName } from "./reference.ts";
 import * as store from "./store.ts";
-import { sweep, tryLock } from "./work.ts";
+import { sweep } from "./work.ts";
 
 export interface ListedImage {
   id: string;

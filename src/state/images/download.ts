@@ -3,12 +3,12 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { errnoOf } from "../../errors.ts";
+import { tryLock } from "../workspace/helper.ts";
 import { type Descriptor, hexOf, REBUILD, requireDigest } from "./documents.ts";
 import { imageError } from "./errors.ts";
 import { digestOfFile } from "./install.ts";
 import { PassingFailure, type Registry } from "./registry.ts";
 import { storePath } from "./store.ts";
-import { tryLock } from "./work.ts";
 
 const PAUSES_MS = [200, 1000, 3000];
 const POLL_MS = 200;

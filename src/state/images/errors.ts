@@ -1,4 +1,4 @@
-import { CofferdamError, errnoOf, messageOf } from "../../errors.ts";
+import { CofferdamError, isDiskFull, messageOf } from "../../errors.ts";
 import { stateDirectory } from "../../paths.ts";
 import { printable } from "../../text.ts";
 
@@ -8,8 +8,6 @@ const LONGEST_MESSAGE = 600;
 export function imageError(message: string, fix: string, cause?: unknown): CofferdamError {
   return new CofferdamError("image", printable(message.slice(0, LONGEST_MESSAGE)), { fix, cause });
 }
-
-export const isDiskFull = (error: unknown) => errnoOf(error) === "ENOSPC" || errnoOf(error) === "EDQUOT";
 
 /** Any error as one of ours. A full disk is named as such, whatever it interrupted. */
 export function explain(error: unknown, what: string, fix: string): CofferdamError {

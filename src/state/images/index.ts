@@ -1,7 +1,12 @@
 /** What a run needs of the store. Pulling is loaded only when an image is absent. */
-import { absent, findAndHold, type Image, isId } from "./store.ts";
+import { absent, entriesOf, findAndHold, type Image, isId } from "./store.ts";
 
 export { type Image, rootOf } from "./store.ts";
+
+/** Removes what a pull, an import or a build left half done when it was killed. */
+export async function sweepImages(): Promise<void> {
+  if (entriesOf("work").length > 0) await (await import("./work.ts")).sweep();
+}
 
 /** Keeps a stored image from `remove` and `prune` for as long as `directory` exists. */
 export async function holdImage(reference: string, directory: string): Promise<Image> {

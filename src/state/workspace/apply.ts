@@ -8,16 +8,17 @@ import { type GitChanges, planGit } from "./git/directories.ts";
 import { commonOf } from "./git/layout.ts";
 import { ObjectStore } from "./git/objects.ts";
 import { hostTips } from "./git/refs.ts";
+import { guarded } from "./guard.ts";
 import { withLock } from "./helper.ts";
 import { type Journal, Overtaken, performAll, recover, writeJournal } from "./journal.ts";
 import { lineage } from "./lineage.ts";
 import { Plan } from "./plan.ts";
-import { announceApply } from "./recovery.ts";
+import { announce } from "./recovery.ts";
 import type { Item, Review } from "./review.ts";
 import { select } from "./select.ts";
 import { unshown } from "./shown.ts";
 import { chooseStages, stage } from "./stage.ts";
-import { type Delta, type State, writeState } from "./state.ts";
+import { type Delta, dropState, type State, writeState } from "./state.ts";
 import type { ApplyOptions, ApplyResult, FlaggedCommit } from "./types.ts";
 
 /** A ref is worthless without its objects, so a git directory goes whole. A new file may need an old one out of its way. */
@@ -63,7 +64,7 @@ function settled(state: State, deltas: Delta[], journal: string): State {
   return { ...state, bases, ended, applied: [...applied], journal };
 }
 
-async function commit(review: Review, plan: Plan, deltas: Delta[]): Promise<void> {
+async function commit(review: Review, plan: Plan, deltas: Delta[], isAll: boolean): Promise<void> {
   const { directory, state, baseline } = review;
   // Undoing gives files new change times, after which only a hash shows that they are still the base.
   for (const { path, base } of deltas) await baseline.pin(path, base, false);
@@ -71,7 +72,7 @@ async function commit(review: Review, plan: Plan, deltas: Delta[]): Promise<void
   const id = randomUUID();
   const stages = chooseStages(review, plan, id);
   const journal: Journal = { version: 1, id, stages: [...new Set(stages.values())], steps: [] };
-  announceApply(directory);
+  announce(directory, true);
   writeJournal(directory, journal);
   try {
     journal.steps = await stage(review, plan, journal, stages);
@@ -81,7 +82,8 @@ async function commit(review: Review, plan: Plan, deltas: Delta[]): Promise<void
     }
     performAll(journal);
     const next = settled(state, deltas, id);
-    writeState(directory, next, true);
+    if (isAll) dropState(directory, true);
+    else writeState(directory, next, true);
     Object.assign(state, next);
   } finally {
     recover(directory);
@@ -141,7 +143,8 @@ async function applyLocked(review: Review, paths: string[], options: ApplyOption
   const known = gits.map((git) => [...hostTips(commonOf(git.directory)), ...hostTips(git.directory)]);
   const made = [...plan.directories.keys()].flatMap((path) => review.deltas.get(path) ?? []);
   const deltas = [...taken.flatMap((item) => item.delta ?? []), ...implied, ...made, ...gitDeltas];
-  if (taken.length > 0) await commit(review, plan, deltas);
+  const isAll = review.state.ended !== undefined && taken.length === review.changes.length;
+  if (taken.length > 0) await guarded(review.directory, () => commit(review, plan, deltas, isAll));
   const flagged = await Promise.all(gits.map((git, n) => flag(review, git, known[n] ?? [])));
   const shorten = (path: string) => relative(review.state.path, path);
   const done = new Set(taken.map((item) => item.path));

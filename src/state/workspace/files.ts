@@ -83,8 +83,10 @@ export function readSmall(path: string, limit = 1 << 20): Buffer | undefined {
 export function replaceFile(path: string, content: string, durable: boolean): void {
   writeFileSync(`${path}.new`, content, { mode: 0o600, flush: durable });
   renameSync(`${path}.new`, path);
-  if (durable) using(openSync(dirname(path), "r"), fsyncSync);
+  if (durable) flushDirectory(dirname(path));
 }
+
+export const flushDirectory = (path: string) => using(openSync(path, "r"), fsyncSync);
 
 let ownsAllIds: boolean | undefined;
 

@@ -1,7 +1,7 @@
 /** Calls to the C helper's `workspace` role. */
 import { spawn } from "node:child_process";
 import { closeSync, openSync } from "node:fs";
-import { CofferdamError } from "../../errors.ts";
+import { CofferdamError, errnoOf } from "../../errors.ts";
 import { HELPER_PATH } from "../../paths.ts";
 import { printable } from "../../text.ts";
 
@@ -41,5 +41,23 @@ export async function withLock<T>(directory: string, action: () => Promise<T>): 
     return await action();
   } finally {
     closeSync(fd);
+  }
+}
+
+/** The descriptor that holds the lock, or undefined if another has it or the path is gone. */
+export async function tryLock(path: string, flags = "r"): Promise<number | undefined> {
+  let fd: number;
+  try {
+    fd = openSync(path, flags, 0o600);
+  } catch (error) {
+    if (errnoOf(error) === "ENOENT") return undefined;
+    throw error;
+  }
+  let locked = false;
+  try {
+    locked = (await helper(`lock ${path}`, ["try-lock"], fd)).length > 0;
+    return locked ? fd : undefined;
+  } finally {
+    if (!locked) closeSync(fd);
   }
 }

@@ -1,6 +1,7 @@
 /**
  * Makes a list of steps happen wholly or not at all. New files are staged first and old ones are moved aside, not
- * deleted, so each step can be undone from what is on the disk, however far it got. Writing the state commits.
+ * deleted, so each step can be undone from what is on the disk, however far it got. Writing the state commits, or
+ * dropping it if nothing is left to apply.
  */
 import { execFileSync } from "node:child_process";
 import {
@@ -20,7 +21,7 @@ import { basename, dirname, join } from "node:path";
 import { errnoOf } from "../../errors.ts";
 import { HELPER_PATH } from "../../paths.ts";
 import { at, ifPresent, isRoot, namesIn, openFile, replaceFile, statOf, using } from "./files.ts";
-import { journalOf, retractApply } from "./recovery.ts";
+import { journalOf, retract } from "./recovery.ts";
 import { hasState, readState, readVersioned } from "./state.ts";
 
 export interface Ownership {
@@ -163,5 +164,6 @@ export function recover(directory: string): void {
     removeIfEmpty(stage);
   }
   rmSync(journalOf(directory));
-  retractApply(directory);
+  // Without a state, the directory itself has still to go.
+  if (state) retract(directory);
 }

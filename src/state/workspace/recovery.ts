@@ -1,25 +1,34 @@
-/** Finds the applies that were cut off. Every command asks, so they are indexed rather than searched for. */
+/** Finds the applies and discards that were cut off. Every command asks, so they are indexed rather than searched for. */
 import { createHash } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, readlinkSync, rmSync, symlinkSync } from "node:fs";
+import { closeSync, existsSync, mkdirSync, readdirSync, readlinkSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { stateDirectory } from "../../paths.ts";
-import { ifPresent } from "./files.ts";
-import { withLock } from "./helper.ts";
+import { flushDirectory, ifPresent } from "./files.ts";
+import { removeTree, tryLock, withLock } from "./helper.ts";
+import { dropState, hasState } from "./state.ts";
 
 const index = () => join(stateDirectory(), "applying");
 const entryOf = (directory: string) => join(index(), createHash("sha256").update(directory).digest("hex"));
 
 export const journalOf = (directory: string) => join(directory, "journal.json");
 
-/** Call before the journal is first written. */
-export function announceApply(directory: string): void {
+/** Call under the directory's lock, before the first change that must not be left halfway. */
+export function announce(directory: string, durable = false): void {
   mkdirSync(index(), { recursive: true, mode: 0o700 });
-  retractApply(directory);
+  retract(directory);
   symlinkSync(directory, entryOf(directory));
+  if (durable) flushDirectory(index());
 }
 
-export function retractApply(directory: string): void {
+export function retract(directory: string): void {
   rmSync(entryOf(directory), { force: true });
+}
+
+/** The state goes first, so that a removal that is cut off does not look like a run that deleted its files. */
+export async function removeWork(directory: string): Promise<void> {
+  dropState(directory);
+  await removeTree(directory);
+  retract(directory);
 }
 
 /** The caller holds the directory's lock. */
@@ -27,16 +36,27 @@ export async function settleJournal(directory: string): Promise<void> {
   if (existsSync(journalOf(directory))) (await import("./journal.ts")).recover(directory);
 }
 
+async function settle(directory: string): Promise<void> {
+  await settleJournal(directory);
+  if (hasState(directory)) retract(directory);
+  else await removeWork(directory);
+}
+
+/** It waits for whoever has a journal there, since the workspace may be half written until that one is done. */
+export async function recoverApply(directory: string): Promise<void> {
+  try {
+    if (existsSync(journalOf(directory))) return await withLock(directory, () => settle(directory));
+    const lock = await tryLock(directory);
+    if (lock !== undefined) await settle(directory).finally(() => closeSync(lock));
+  } catch (error) {
+    if (existsSync(directory)) throw error;
+  }
+  if (!existsSync(directory)) retract(directory);
+}
+
 /** Undoes each `apply` that was cut off before it completed, and tidies up after those that were cut off later. */
 export async function recoverApplies(): Promise<void> {
-  const settle = async (entry: string) => {
-    const directory = ifPresent(() => readlinkSync(entry));
-    if (!directory || !existsSync(directory)) return rmSync(entry, { force: true });
-    await withLock(directory, async () => {
-      await settleJournal(directory);
-      rmSync(entry, { force: true });
-    });
-  };
   const entries = ifPresent(() => readdirSync(index())) ?? [];
-  await Promise.all(entries.map((name) => settle(join(index(), name))));
+  const directories = entries.flatMap((name) => ifPresent(() => readlinkSync(join(index(), name))) ?? []);
+  await Promise.all(directories.map(recoverApply));
 }

@@ -1,8 +1,8 @@
 /** What a run keeps about its workspace, outside the sandbox's reach. */
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { CofferdamError, messageOf } from "../../errors.ts";
-import { replaceFile } from "./files.ts";
+import { flushDirectory, replaceFile } from "./files.ts";
 import type { Repository } from "./git/layout.ts";
 
 export interface FileVersion {
@@ -57,7 +57,7 @@ export interface State {
   journal?: string;
   /** The sandbox's side of each delta, once it has ended. */
   ended?: Record<string, Version>;
-  /** The directory that this run's first changes came from, until that has been removed. */
+  /** The directory that this run's first changes came from. They are this run's once that has no state. */
   from?: string;
   /** The directory of the run that is taking this one's changes over. */
   heir?: string;
@@ -91,4 +91,10 @@ export function readVersioned<T>(file: string): T {
 
 export function writeState(directory: string, state: State, durable = false): void {
   replaceFile(fileOf(directory), JSON.stringify(state), durable);
+}
+
+/** From then on the directory holds no work, and whatever is in it may be removed. */
+export function dropState(directory: string, durable = false): void {
+  rmSync(fileOf(directory), { force: true });
+  if (durable) flushDirectory(directory);
 }

@@ -1,11 +1,11 @@
-import { existsSync, mkdirSync, readdirSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync } from "node:fs";
 import { join, relative } from "node:path";
-import { messageOf } from "../../errors.ts";
+import { isDiskFull, messageOf } from "../../errors.ts";
 import type { GuestSetup } from "../../policy/ports.ts";
 import { ifPresent } from "./files.ts";
-import { removeTree, withLock } from "./helper.ts";
+import { withLock } from "./helper.ts";
 import { realOf } from "./places.ts";
-import { journalOf, settleJournal } from "./recovery.ts";
+import { announce, journalOf, recoverApplies, removeWork, settleJournal } from "./recovery.ts";
 import type { Review } from "./review.ts";
 import type { Pack } from "./saved.ts";
 import type { ShownChange } from "./shown.ts";
@@ -21,12 +21,6 @@ import type {
   WorkspaceOptions,
   WorkspaceSummary,
 } from "./types.ts";
-
-/** The state goes first, so that a removal that is cut off does not look like a run that deleted its files. */
-async function remove(directory: string): Promise<void> {
-  rmSync(join(directory, "state.json"), { force: true });
-  await removeTree(directory);
-}
 
 /** A run's copy-on-write view of a host directory. Any process may open it, while the run is live or afterwards. */
 export class Workspace {
@@ -62,7 +56,7 @@ export class Workspace {
       const started = await start({ ...options, path, directory });
       return new Workspace(directory, started.state, started);
     } catch (error) {
-      await remove(directory);
+      await removeWork(directory);
       throw error;
     }
   }
@@ -79,8 +73,14 @@ export class Workspace {
   static async discard(directory: string): Promise<void> {
     if (!existsSync(directory)) return;
     await withLock(directory, async () => {
-      await settleJournal(realOf(directory));
-      await remove(directory);
+      const real = realOf(directory);
+      await settleJournal(real);
+      try {
+        announce(real);
+      } catch {
+        // This is how a full disk is emptied, so it needs no room.
+      }
+      await removeWork(real);
     });
   }
 
@@ -91,7 +91,8 @@ export class Workspace {
     const { from } = state;
     await walk.copy(state.hidden);
     if (!from) return;
-    writeState(this.#directory, Object.assign(state, { from: undefined }), true);
+    // The work changes hands in one step, as the earlier run's state goes.
+    writeState(this.#directory, state, true);
     await Workspace.discard(from);
   }
 
@@ -121,9 +122,11 @@ export class Workspace {
   /** Writes all changes, or those at `paths`, to the host: wholly or not at all. */
   async apply(paths: string[] = [], options: ApplyOptions = {}): Promise<ApplyResult> {
     const { apply } = await import("./apply.ts");
+    // Another run's apply to this workspace may have been cut off. Every command reports one that cannot be undone.
+    await recoverApplies().catch(() => {});
     const result = await this.review(async (review) => {
       const outcome = await apply(review, paths, options);
-      if (review.state.ended && outcome.applied.length === review.changes.length) await remove(this.#directory);
+      if (review.state.ended && outcome.applied.length === review.changes.length) await removeWork(this.#directory);
       return outcome;
     });
     return result ?? { applied: [], merged: [], kept: [], beside: [], leftOut: [], flagged: [] };
@@ -150,16 +153,18 @@ export class Workspace {
   async finish(): Promise<WorkspaceSummary> {
     await this.#start?.walk.stop();
     if (!hasState(this.#directory) || this.#isUntouched(readState(this.#directory))) {
-      await remove(this.#directory);
+      await removeWork(this.#directory);
       return { changes: [] };
     }
     try {
       const changes = await this.review(async (review) => {
-        await (review.changes.length > 0 ? review.freeze() : remove(this.#directory));
+        await (review.changes.length > 0 ? review.freeze() : removeWork(this.#directory));
         return review.changes;
       });
       return { changes: changes ?? [] };
     } catch (error) {
+      // That passes, and the work can be continued only once this has been done.
+      if (isDiskFull(error)) throw error;
       return { changes: [], problem: messageOf(error) };
     }
   }
