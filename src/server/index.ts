@@ -49,7 +49,7 @@ async function recordTenants(database: Database, { tenants }: Config): Promise<v
 }
 
 function alone(home: string): Whereabouts {
-  return { home, owner: ownName(), isHere: async () => true, fetchLog: async () => {}, requireAlive() {} };
+  return { home, owner: ownName(), isHere: async () => true, requireAlive() {} };
 }
 
 function perTenant(make: (tenant: string) => Operator): (tenant: string) => Operator {
@@ -112,6 +112,7 @@ export async function startServer(config: Config, { apiKey }: { apiKey?: string 
         resolve(replica.lost.reason);
       });
     });
+    replica?.requireAlive();
     await fleet.open();
     await replica?.serve(fleet, handle, local);
 

@@ -11,7 +11,7 @@ async function heldFor(scope: Scope, run?: string) {
 
 /** An earlier run's id leads to its sandbox, so that must end, whether it sleeps or has woken as another run. */
 async function killOne({ fleet, operator, caller, input }: Call<"kill">, reference: string): Promise<Killed[]> {
-  const { id, hosted } = await fleet.findRun(caller, reference);
+  const { id, hosted } = await fleet.recordOfRun(caller, reference);
   const run = hosted.run ?? id;
   const killed = await operator.kill({ run }, { reason: input.reason, by: caller.label });
   const wasSaved = await fleet.killSaved(caller, hosted.id);

@@ -19,11 +19,12 @@ import { type PoolPlan, Pools, planPools } from "./pools.ts";
 import { Records, usageOf } from "./records.ts";
 import { onItsDisk, Stranded } from "./stranded.ts";
 import type * as T from "./types.ts";
-import { heedKills, killAll, parkAll, recover, sweep } from "./upkeep.ts";
+import { heedKills, killAll, mend, parkAll, recover, sweep } from "./upkeep.ts";
 
 export type * from "./types.ts";
 
 const SWEEP_MS = 250;
+const SWEEPS_PER_MEND = 20;
 const MOST_FORKS = 100;
 const conflict = (message: string) => new ServerError(409, message, { kind: "run" });
 
@@ -63,12 +64,13 @@ export class Fleet {
     const { config, templates, kills } = this.#lives;
     await recover(this.#lives);
     await this.replacePools(await planPools(config, templates));
-    let heeded = 0;
+    let [heeded, turns] = [0, 0];
     const turn = async () => {
       const { count } = kills;
       if (count !== heeded) await heedKills(this.#lives);
       heeded = count;
       await sweep(this.#lives);
+      if (++turns % SWEEPS_PER_MEND === 0) await mend(this.#lives);
     };
     this.#sweeper = setInterval(() => turn().catch((error) => report("cannot see what is due", error)), SWEEP_MS);
   }
@@ -154,10 +156,15 @@ export class Fleet {
 
   /** By its id, a prefix, `last`, or a sandbox's id for its latest run: all among the tenant's own. */
   async findRun(caller: Caller, reference: string): Promise<{ id: string; hosted: T.Hosted }> {
-    const { id, sandbox } = await this.#records.findRun(caller.tenant.name, reference);
-    const hosted = await this.#records.get(caller.tenant.name, sandbox);
-    if (!(await this.#lives.here.isHere(caller, hosted.home))) await this.#lives.here.fetchLog(id);
-    return { id, hosted };
+    const found = await this.recordOfRun(caller, reference);
+    await this.#lives.here.isHere(caller, found.hosted.home);
+    return found;
+  }
+
+  /** As `findRun`, for a request that must not depend on the run's replica. */
+  async recordOfRun({ tenant }: Caller, reference: string): Promise<{ id: string; hosted: T.Hosted }> {
+    const { id, sandbox } = await this.#records.findRun(tenant.name, reference);
+    return { id, hosted: await this.#records.get(tenant.name, sandbox) };
   }
 
   /** The private workspace on the host, which `apply` writes to. No client may learn this path. */
@@ -186,7 +193,7 @@ export class Fleet {
   /** As `#change`, but `action` checks the role, and is given an ended sandbox too. */
   async #oversee<Result>(caller: Caller, id: string, action: (hosted: T.Hosted) => Promise<Result>): Promise<Result> {
     const find = () => this.get(caller, id, { ended: true });
-    await find();
+    this.#requireHere(await find(), `sandbox ${id}`);
     return this.#lives.turns.take(id, async () => action(await this.#lives.current(await find())));
   }
 
@@ -196,12 +203,15 @@ export class Fleet {
   }
 
   /** For a kill that names it: ends it though it has no run to kill. Its work is kept. */
-  killSaved(caller: Caller, id: string): Promise<boolean> {
+  async killSaved(caller: Caller, id: string): Promise<boolean> {
+    const found = await this.#records.get(caller.tenant.name, id);
+    if (found.home !== this.#lives.here.home) return this.stranded.kill(caller, found);
     return this.#oversee(caller, id, (hosted) => killSaved(this.#lives, caller, hosted));
   }
 
   /** Has an ended sandbox's work discarded, and then gives up its workspace. The role is for the route to check. */
-  release<Result>(caller: Caller, id: string, discard: () => Promise<Result>): Promise<Result> {
+  async release<Result>(caller: Caller, id: string, discard: () => Promise<Result>): Promise<Result> {
+    if ((await this.get(caller, id, { ended: true })).home !== this.#lives.here.home) return discard();
     return this.#oversee(caller, id, (hosted) => release(this.#lives, hosted, discard));
   }
 

@@ -35,7 +35,8 @@ export const isDisposedOf = ({ disposable }: Hosted, ending: Ending) =>
 
 export const asEnded = (hosted: Hosted, ending: Ending, detail?: string): Hosted => ({
   ...hosted,
-  ...{ state: "ended", owner: null, snapshot: null, parked: undefined, ending, detail, ended: Date.now() },
+  ...{ state: "ended", owner: null, snapshot: null, parked: undefined, stranded: undefined },
+  ...{ ending, detail, ended: Date.now() },
   // A client's variables may hold its secrets.
   ...{ ask: { ...hosted.ask, env: undefined }, data: {} },
 });
@@ -209,7 +210,7 @@ export class Lives {
     const keep = Math.min(this.config.tenants.get(tenant)?.keepWork ?? Infinity, LOOK_AGAIN_MS);
     const kept = { stored: await leftBy(hosted), due: Date.now() + keep };
     const ended = await this.records.save({ ...asEnded(hosted, ending, detail), ...kept });
-    this.metrics.endings.inc({ tenant, ending });
+    if (hosted.state !== "ended") this.metrics.endings.inc({ tenant, ending });
     if (snapshot) await Sandbox.removeSnapshot(snapshot).catch(() => {});
     // What was uploaded or applied lies in the workspace itself, and a client may yet ask for it.
     return disposable && !(run && Workspace.exists(workOf(run))) ? this.giveUpWorkspace(ended) : ended;

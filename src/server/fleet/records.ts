@@ -115,17 +115,21 @@ export class Records {
   async save(hosted: Hosted, taking?: { tenant: Tenant; more: Partial<Usage> }): Promise<Hosted> {
     this.#here.requireAlive();
     const row = toRow(hosted);
-    const write = (database: Database) =>
-      database
+    // Another replica may have ended it meanwhile, and that stands.
+    const states = row.state === "ended" ? [...UNENDED, row.state] : UNENDED;
+    const write = async (database: Database) => {
+      const { numInsertedOrUpdatedRows } = await database
         .insertInto("sandboxes")
         .values(row)
-        .onConflict((conflict) => conflict.column("id").doUpdateSet(row))
-        .execute();
+        .onConflict((conflict) => conflict.column("id").doUpdateSet(row).where("sandboxes.state", "in", states))
+        .executeTakeFirstOrThrow();
+      if (numInsertedOrUpdatedRows === 0n) throw notFound("sandbox", row.id);
+    };
     await (taking ? this.#withRoom(taking.tenant, taking.more, write) : write(this.#database));
     return hosted;
   }
 
-  /** For a sandbox of a replica that is away, whose turn nobody holds. False if it has changed since it was read. */
+  /** For a sandbox of another replica's. False if it has changed since it was read. */
   async replace(found: Hosted, changed: Hosted): Promise<boolean> {
     const { id, state, owner, due } = found;
     const { numUpdatedRows } = await this.#database
@@ -180,6 +184,10 @@ export class Records {
 
   async paused(): Promise<Hosted[]> {
     return (await this.#ours().where("state", "=", "paused").execute()).map(toHosted);
+  }
+
+  ownedBy(owner: string): Promise<Pick<Hosted, "id" | "tenant">[]> {
+    return this.#database.selectFrom("sandboxes").select(["id", "tenant"]).where("owner", "=", owner).execute();
   }
 
   async ownedByOthers(owner: string): Promise<Hosted[]> {

@@ -1,7 +1,9 @@
-/** Sandboxes whose replica is away. Their files are on its disk, so only their records can be touched. */
+/** Sandboxes of another replica, mostly one that is away. Their files are on its disk, so only their records can be touched. */
+import { Sandbox } from "../../sandbox/sandbox.ts";
 import type { Ending } from "../../sandbox/types.ts";
 import { Workspace } from "../../state/workspace/index.ts";
 import { ServerError } from "../errors.ts";
+import type { Caller } from "../http/auth.ts";
 import { report } from "../report.ts";
 import { asEnded, isDisposedOf, type Lives } from "./lives.ts";
 import { leftBy, workOf } from "./storage.ts";
@@ -14,9 +16,11 @@ export function onItsDisk(what: string, home: string): ServerError {
   });
 }
 
-/** On the replica that has come back. */
+/** Does in its home what the replica that ended it could not. */
 export async function takeBack(lives: Lives, found: Hosted): Promise<void> {
-  const hosted = { ...found, stranded: undefined };
+  const hosted = { ...found, stranded: undefined, snapshot: null };
+  await lives.letGo(found.id);
+  if (found.snapshot) await Sandbox.removeSnapshot(found.snapshot).catch(() => {});
   if (found.stranded === "kept") return void (await lives.records.save({ ...hosted, stored: await leftBy(hosted) }));
   if (hosted.run) await Workspace.discard(workOf(hosted.run));
   await lives.giveUpWorkspace(hosted);
@@ -33,10 +37,19 @@ export class Stranded {
   /** Undefined if somebody else has changed it first. */
   async end(hosted: Hosted, ending: Ending, detail?: string, discard?: boolean): Promise<Hosted | undefined> {
     const stranded = (discard ?? isDisposedOf(hosted, ending)) ? "discarded" : "kept";
-    const ended: Hosted = { ...asEnded(hosted, ending, detail), stranded, stored: 0, due: Date.now() };
+    const { snapshot } = hosted;
+    const ended: Hosted = { ...asEnded(hosted, ending, detail), stranded, snapshot, stored: 0, due: Date.now() };
     if (!(await this.#lives.records.replace(hosted, ended))) return undefined;
     this.#lives.metrics.endings.inc({ tenant: hosted.tenant, ending });
     return ended;
+  }
+
+  /** For a kill that names it, whether or not its replica answers. False if it had ended. */
+  async kill(caller: Caller, hosted: Hosted): Promise<boolean> {
+    caller.require("kill");
+    if (hosted.state === "ended") return false;
+    if (await this.end(hosted, "killed", `it was killed by ${caller.label}`)) return true;
+    return this.kill(caller, await this.#lives.records.get(hosted.tenant, hosted.id));
   }
 
   /** The sandbox whose latest run this is. One that waited in a pool has none. */

@@ -33,8 +33,6 @@ export interface Whereabouts {
    * @throws ServerError if another has. The caller's request is then passed on to that one.
    */
   isHere(caller: Caller, home: string): Promise<boolean>;
-  /** Puts the log of a run whose replica is away into this state directory, for a while. */
-  fetchLog(run: string): Promise<void>;
   /** @throws ServerError 503 once other replicas may have taken this one for dead. */
   requireAlive(): void;
 }
@@ -93,7 +91,7 @@ export interface Hosted extends Omit<SandboxRow, "details">, Lifecycle {
   deadline: number;
   /** The server paused it, for idleness or to shut down. Its timeout runs on, and any use resumes it. */
   parked?: boolean;
-  /** It ended while its replica was away, and its work, if any, is still to be measured or deleted there. */
+  /** Another replica ended it, and its work, if any, is still to be measured or deleted in its home. */
   stranded?: "kept" | "discarded";
   ending?: Ending;
   detail?: string;

@@ -20,11 +20,29 @@ const TIME_TO_END_MS = 10_000;
 export async function recover(lives: Lives): Promise<void> {
   for (const warning of await reclaim()) report(warning);
   for (const hosted of await lives.records.ownedByOthers(lives.owner)) {
-    if (hosted.state === "paused") await lives.records.save({ ...hosted, owner: null });
-    else if (hosted.state === "starting") await lives.records.forget(hosted);
-    else await lives.finish(hosted, "failed", "the server stopped while it ran");
+    await disown(lives, hosted, "the server stopped while it ran");
   }
   for (const workspace of workspaceIds()) await lives.collect(workspace);
+}
+
+/** For a record that has an owner and no processes. */
+async function disown(lives: Lives, hosted: Hosted, why: string): Promise<void> {
+  if (hosted.state === "paused") await lives.records.save({ ...hosted, owner: null });
+  else if (hosted.state === "starting") await lives.records.forget(hosted);
+  else await lives.finish(hosted, "failed", why);
+}
+
+/** A sandbox whose end the database did not take would count against its tenant's quota until the next start. */
+export async function mend(lives: Lives): Promise<void> {
+  for (const owned of await lives.records.ownedBy(lives.owner)) {
+    if (lives.turns.has(owned.id) || lives.held.get(owned.id)?.box[GATE].isOver() === false) continue;
+    void lives.tend(owned, async (found) => {
+      const hosted = await lives.current(found);
+      if (hosted.owner !== lives.owner || lives.held.has(hosted.id)) return;
+      await disown(lives, hosted, "it ended while the database did not answer; its log says why");
+      await lives.collect(hosted.workspace);
+    });
+  }
 }
 
 async function pauseOrEnd(lives: Lives, hosted: Hosted, parked: boolean): Promise<void> {
@@ -127,13 +145,7 @@ export async function parkAll(lives: Lives): Promise<void> {
 export async function killAll(lives: Lives, reason: string): Promise<void> {
   const own = () => liveRuns().filter(({ pid }) => pid === process.pid);
   const order = { by: "its server", reason, time: new Date().toISOString() };
-  void attemptAll(
-    own().map(
-      ({ id }) =>
-        () =>
-          placeOrder(id, order),
-    ),
-  );
+  for (const { id } of own()) void attemptAll([() => placeOrder(id, order)]);
   // Looking for the order carries it out.
   for (const { box } of lives.held.values()) if (!box[GATE].isOver()) void box.close();
   for (const began = performance.now(); own().length > 0 && performance.now() - began < TIME_TO_END_MS; )

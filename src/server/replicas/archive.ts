@@ -16,6 +16,8 @@ export interface Member {
   home: string;
   lease: Lease;
   derive: Derive;
+  /** The runs whose logs it has taken and has yet to close. */
+  closing: Set<string>;
 }
 
 /** These follow each change of a run's leases, and its pod's start. */
@@ -71,51 +73,40 @@ export function copyTo(connection: BlockingConnection, member: Member, opened: (
   };
 }
 
-/** A log that this replica has taken from another. What that one writes from then on is refused. */
-export class TakenLog {
-  readonly #member: Member;
-  readonly #head: Head;
-  readonly remains: string | null;
-
-  private constructor(member: Member, head: Head, remains: string | null) {
-    this.#member = member;
-    this.#head = head;
-    this.remains = remains;
-  }
-
-  /** Undefined if `writer` no longer has it. */
-  static async take(member: Member, run: string, writer: string): Promise<TakenLog | undefined> {
-    const { database, lease } = member;
-    const taken = await database
-      .updateTable("logs")
-      .set({ writer: lease.id })
-      .where((where) => where.and({ run, writer }))
-      .returning(["head", "remains"])
-      .executeTakeFirst();
-    if (!taken) return undefined;
+/**
+ * Takes a log from `writer`, if that still has it, and closes it. What that one writes from then on is refused. `finish`
+ * is told the next `seq`, and gives the last events. Without a `run.end` among them, the log verifies as a crash.
+ */
+export async function closeLog(
+  { database, lease, closing }: Member,
+  { run, writer }: { run: string; writer: string },
+  finish: (remains: string | null, next: number) => Promise<EventInput[]> = async () => [],
+): Promise<void> {
+  if (closing.has(run)) return;
+  const held = (from: Database, by: string) =>
+    from.updateTable("logs").where((where) => where.and({ run, writer: by }));
+  closing.add(run);
+  try {
+    const taken = await held(database, writer).set({ writer: lease.id }).returningAll().executeTakeFirst();
+    if (!taken) return;
+    let head: Head;
     try {
-      return new TakenLog(member, readHead(run, taken.head), taken.remains);
+      head = readHead(run, taken.head);
     } catch (error) {
       // To sign a head that was changed would vouch for the change.
-      await database.updateTable("logs").set({ writer: null }).where("run", "=", run).execute();
+      await held(database, lease.id).set({ writer: null }).execute();
       throw error;
     }
-  }
-
-  /** Ends it with these events. Without a `run.end` among them, it verifies as a crash. */
-  async close(events: (first: number) => EventInput[] = () => []): Promise<void> {
-    const head = this.#head;
-    const { run } = head;
-    const rows = events(head.seq + 1).map((event) => ({ run, line: extend(head, event), seq: head.seq }));
+    const events = await finish(taken.remains, head.seq + 1);
+    const rows = events.map((event) => ({ run, line: extend(head, event), seq: head.seq }));
     if (head.state === "open") head.state = "crashed";
     const signed = encodeHead(head, signingKey({ create: false }));
-    await this.#member.database.transaction().execute(async (transaction) => {
-      const { numUpdatedRows } = await transaction
-        .updateTable("logs")
-        .set({ writer: null, seq: head.seq, head: signed, stale: sql.ref("home") })
-        .where((where) => where.and({ run, writer: this.#member.lease.id }))
-        .executeTakeFirstOrThrow();
+    await database.transaction().execute(async (transaction) => {
+      const closed = { writer: null, seq: head.seq, head: signed, stale: taken.home };
+      const { numUpdatedRows } = await held(transaction, lease.id).set(closed).executeTakeFirstOrThrow();
       if (numUpdatedRows > 0n && rows.length > 0) await transaction.insertInto("events").values(rows).execute();
     });
+  } finally {
+    closing.delete(run);
   }
 }

@@ -1,7 +1,8 @@
 /** Brings logs from the database into this state directory, where whatever reads a log finds them. */
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { headPath, logPath } from "../../evidence/head.ts";
+import { headPath, logPath, readHead } from "../../evidence/head.ts";
+import { verifyLog } from "../../evidence/verify.ts";
 import { removeRun } from "../../sandbox/retention.ts";
 import { claims, runIds } from "../../sandbox/runs.ts";
 import { Turns } from "../fleet/queue.ts";
@@ -14,6 +15,17 @@ const KEEP_MS = 600_000;
 /** A file here for each log that is another replica's, touched at each use. */
 const borrowed = () => join(serverDirectory(), "borrowed");
 export const borrowedRuns = () => (existsSync(borrowed()) ? readdirSync(borrowed()) : []);
+
+/** Whether the file here is to be kept: it may also have what `cofferdam kill` wrote, and the copy may have been changed. */
+function holdsAll(run: string, copied: string): boolean {
+  const { intact, status } = verifyLog(run);
+  try {
+    const { hash } = readHead(run, copied);
+    return intact && status !== "open" && verifyLog(run, hash).intact;
+  } catch {
+    return intact;
+  }
+}
 
 export class Copies {
   readonly #member: Member;
@@ -61,15 +73,15 @@ export class Copies {
   /** Replaces the files of this home's logs that were closed elsewhere. Gives those that still have a claim here. */
   async refresh(): Promise<string[]> {
     const { database, home } = this.#member;
-    const stale = (await database.selectFrom("logs").select("run").where("stale", "=", home).execute()).map(
-      ({ run }) => run,
+    const stale = await database.selectFrom("logs").select(["run", "head"]).where("stale", "=", home).execute();
+    const running = new Set(
+      stale.length > 0 ? claims().flatMap(({ id, phase }) => (phase === "running" ? id : [])) : [],
     );
-    const claimed = claims().flatMap(({ id, phase }) => (phase === "running" && stale.includes(id) ? id : []));
-    for (const run of stale.filter((each) => !claimed.includes(each))) {
-      await this.#write(run);
+    for (const { run, head } of stale.filter((log) => !running.has(log.run))) {
+      if (!holdsAll(run, head)) await this.#write(run);
       await database.updateTable("logs").set({ stale: null }).where("run", "=", run).execute();
     }
-    return claimed;
+    return stale.map(({ run }) => run).filter((run) => running.has(run));
   }
 
   /** Drops what was borrowed and is no longer read, and the database's copy of each log that was pruned here. */

@@ -32,6 +32,7 @@ import { installKeys, openSecret } from "./secret.ts";
 /** For orders and revocations that came by no call. */
 const LISTEN_MS = 200;
 const REAP_MS = 1000;
+const MEND_MS = 5000;
 const TIDY_MS = 600_000;
 
 export class Replica implements Whereabouts {
@@ -76,7 +77,7 @@ export class Replica implements Whereabouts {
     const patience = Math.round(settings.lease / 3);
     const [renewing, writing] = [connect(url, patience, 1), new BlockingConnection(clientSettings(url, patience))];
     undo.push(() => Promise.all([renewing.destroy(), writing.close()]));
-    const member = { database, home, derive, lease: new Lease(renewing, settings.lease) };
+    const member = { database, home, derive, lease: new Lease(renewing, settings.lease), closing: new Set<string>() };
     const replica = new Replica(member);
     const { listener } = replica.#hop;
     undo.push(() => replica.#leave());
@@ -104,6 +105,7 @@ export class Replica implements Whereabouts {
       await this.#hop.dropDead(() => this.#peers());
       await this.#heedTakeovers();
     });
+    void this.#every(MEND_MS, "close its logs", () => this.#reaper.sealOwn());
     void this.#every(TIDY_MS, "tidy the copies of logs", () => this.#copies.tidy());
   }
 
@@ -145,11 +147,6 @@ export class Replica implements Whereabouts {
     throw new ServerError(503, `this is on the replica ${home}`);
   }
 
-  async fetchLog(run: string): Promise<void> {
-    await this.#reaper.sealLogs();
-    await this.#copies.borrow(run);
-  }
-
   requireAlive(): void {
     this.#member.lease.require();
   }
@@ -180,7 +177,7 @@ export class Replica implements Whereabouts {
     const parts = { hop: this.#hop, fleet, peers: () => this.#peers() };
     return sharedOperator(tenant, {
       ...{ ...this.#member, ...parts, local: withoutBorrowed(local) },
-      fetchLog: (run) => this.fetchLog(run),
+      fetchLog: (run) => this.#reaper.sealLogs().then(() => this.#copies.borrow(run)),
       kill: (target, options) => this.#orders.give(target, options, parts),
     });
   }

@@ -16,6 +16,7 @@ export interface Reach extends Pick<Member, "database" | "home"> {
   /** This replica's own. */
   local: Operator;
   peers(): Promise<Peer[]>;
+  /** Puts the log of a run whose replica is away into this state directory, for a while. */
   fetchLog(run: string): Promise<void>;
   kill(target: KillTarget, options: KillOptions): Promise<Killed[]>;
 }

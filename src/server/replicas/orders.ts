@@ -4,7 +4,6 @@
  */
 import { existsSync } from "node:fs";
 import { messageOf } from "../../errors.ts";
-import type { EventInput } from "../../evidence/events.ts";
 import { checkTarget, type Killed, type KillOptions, type KillTarget, kill, orderOf } from "../../sandbox/kill.ts";
 import { leaveNotice, noticesSize, readNotices } from "../../sandbox/kill-notice.ts";
 import { cutEvent, describeOrder, type KillOrder } from "../../sandbox/kill-order.ts";
@@ -13,7 +12,7 @@ import { runDirectory } from "../../sandbox/runs.ts";
 import type { Fleet } from "../fleet/index.ts";
 import { report } from "../report.ts";
 import { settle } from "../store/settings.ts";
-import { type Member, TakenLog } from "./archive.ts";
+import { closeLog, type Member } from "./archive.ts";
 import { type Hop, type Peer, Silent } from "./hop.ts";
 import { removeRemains } from "./remains.ts";
 
@@ -25,6 +24,7 @@ interface Order {
   version: 1;
   target: KillTarget;
   order: KillOrder;
+  hosted?: boolean;
   /** The home in which a command has carried it out already. */
   doneIn?: string;
 }
@@ -63,9 +63,9 @@ export class Orders {
 
   /** Starts to carry out what is new. Gives the outcome here of the order `wanted`. */
   async heed(wanted?: number): Promise<Killed[]> {
-    for (const { seq, target, order, doneIn } of await this.#unread()) {
+    for (const { seq, target, order, hosted, doneIn } of await this.#unread()) {
       if (doneIn === this.#member.home || (target.run && !existsSync(runDirectory(target.run)))) continue;
-      const outcome = kill(target, { relayed: { ...order, shared: seq } });
+      const outcome = kill(target, { hosted, relayed: { ...order, shared: seq } });
       outcome.catch((error) => report("cannot carry out an order to kill", error));
       this.#outcomes.set(seq, outcome);
       setTimeout(() => this.#outcomes.delete(seq), REMEMBER_MS).unref();
@@ -105,7 +105,7 @@ export class Orders {
   async give(target: KillTarget, options: KillOptions, parts: { hop: Hop; fleet: Fleet; peers(): Promise<Peer[]> }) {
     checkTarget(target);
     const order = orderOf(options);
-    const seq = await this.#store({ target, order });
+    const seq = await this.#store({ target, order, hosted: options.hosted });
     const answered = [this.#member.lease.id];
     const call = async (peer: Peer) => {
       try {
@@ -133,15 +133,17 @@ export class Orders {
 
   /** Once its log is taken, the run is allowed nothing more. Undefined if it has ended meanwhile. */
   async #force(run: string, writer: string, order: KillOrder): Promise<string[] | undefined> {
-    const log = await TakenLog.take(this.#member, run, writer);
-    if (!log) return undefined;
-    const { revoking, destroying } = await removeRemains(this.#member.derive, run, log.remains);
-    const reason = `${describeOrder(order)}. Its replica did not answer`;
-    await log.close((parent): EventInput[] => [
-      { ...cutEvent(order), forced: true },
-      { type: "kill", parent, action: revoking.length > 0 ? "revoke-failed" : "revoke", reason: revoking[0] },
-      { type: "run.end", parent, ending: "killed", reason, exitCode: KILLED },
-    ]);
-    return [...revoking, ...destroying];
+    let problems: string[] | undefined;
+    await closeLog(this.#member, { run, writer }, async (remains, parent) => {
+      const { revoking, destroying } = await removeRemains(this.#member.derive, run, remains);
+      const reason = `${describeOrder(order)}. Its replica did not answer`;
+      problems = [...revoking, ...destroying];
+      return [
+        { ...cutEvent(order), forced: true },
+        { type: "kill", parent, action: revoking.length > 0 ? "revoke-failed" : "revoke", reason: revoking[0] },
+        { type: "run.end", parent, ending: "killed", reason, exitCode: KILLED },
+      ];
+    });
+    return problems;
   }
 }

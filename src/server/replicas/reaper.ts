@@ -1,9 +1,10 @@
 /** Cleans up after replicas that have died. Every replica does, and each step is safe to repeat. */
 import { messageOf } from "../../errors.ts";
+import { claims } from "../../sandbox/runs.ts";
 import type { Fleet } from "../fleet/index.ts";
 import { report } from "../report.ts";
 import { NOW } from "../store/postgres.ts";
-import { type Member, TakenLog } from "./archive.ts";
+import { closeLog, type Member } from "./archive.ts";
 import { removeRemains } from "./remains.ts";
 
 /** For a provider that is down. */
@@ -20,22 +21,30 @@ export class Reaper {
     this.#member = member;
   }
 
+  #open() {
+    const logs = this.#member.database.selectFrom("logs").select(["run", "writer"]);
+    return logs.where("writer", "is not", null).$narrowType<{ writer: string }>();
+  }
+
+  async #seal(logs: { run: string; writer: string }[]): Promise<void> {
+    for (const log of logs) {
+      await closeLog(this.#member, log).catch((error) => {
+        report(`the log of run ${log.run} is left as it is: ${messageOf(error)}`);
+      });
+    }
+  }
+
   /** Signs the logs of the dead as they stand. */
   async sealLogs(): Promise<void> {
-    const { database } = this.#member;
-    const open = await database
-      .selectFrom("logs")
-      .select(["run", "writer"])
-      .where("writer", "is not", null)
-      .where("writer", "not in", database.selectFrom("replicas").select("id"))
-      .$narrowType<{ writer: string }>()
-      .execute();
-    for (const { run, writer } of open) {
-      const log = await TakenLog.take(this.#member, run, writer).catch((error) => {
-        report(`the log of run ${run} is left as it is: ${messageOf(error)}`);
-      });
-      await log?.close();
-    }
+    const alive = this.#member.database.selectFrom("replicas").select("id");
+    await this.#seal(await this.#open().where("writer", "not in", alive).execute());
+  }
+
+  /** And those that this replica left open: the run's log had failed, or the database did as it was closed. */
+  async sealOwn(): Promise<void> {
+    const own = await this.#open().where("writer", "=", this.#member.lease.id).execute();
+    const claimed = new Set(claims().map(({ id }) => id));
+    await this.#seal(own.filter(({ run }) => !claimed.has(run)));
   }
 
   async #remove(run: string, packed: string | null): Promise<void> {

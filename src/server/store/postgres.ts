@@ -3,12 +3,15 @@ import { Kysely, PostgresDialect, type PostgresPoolClient, sql } from "kysely";
 import pg from "pg";
 import { describeSource, readSecret } from "../../credentials/sources.ts";
 import { CofferdamError, errnoOf, messageOf } from "../../errors.ts";
+import { ServerError } from "../errors.ts";
 import { migrate } from "./migrations.ts";
 import type { Database, Tables } from "./tables.ts";
 
 /** Any number that nothing else in the database locks. */
 const MIGRATING = 0xc0ffe4da;
 const CONNECTIONS = 10;
+/** The classes of SQLSTATE for a lost connection, a lack of resources and a shutdown, and the code of a read-only standby. */
+const PASSING = /^(08|53|57|25006)/;
 
 /** In milliseconds since 1970. Leases go by this one clock. */
 export const NOW = sql<number>`extract(epoch from clock_timestamp())::float8 * 1000`;
@@ -40,6 +43,8 @@ export const clientSettings = (address: string, patience: number): pg.ClientConf
   keepAlive: true,
 });
 
+const unavailable = (cause: unknown) => new ServerError(503, "the database does not answer", { retryAfter: 5, cause });
+
 export function connect(address: string, patience: number, max = CONNECTIONS): Database {
   const pool = new pg.Pool({ ...clientSettings(address, patience), max, idleTimeoutMillis: 0 });
   // A broken connection fails its query, if it has one, and is replaced.
@@ -49,12 +54,12 @@ export function connect(address: string, patience: number, max = CONNECTIONS): D
   });
   // Kysely gives a connection back whatever became of its query, and one that timed out would hold up every later one.
   const lend = async () => {
-    const client = await pool.connect();
+    const client = await pool.connect().catch((cause) => Promise.reject(unavailable(cause)));
     let isBroken = false;
     const query = (text: string, values: readonly unknown[]) =>
       client.query(text, [...values]).catch((error) => {
-        isBroken ||= !(error instanceof pg.DatabaseError);
-        throw error;
+        isBroken ||= !(error instanceof pg.DatabaseError) || PASSING.test(`${error.code}`);
+        throw isBroken ? unavailable(error) : error;
       });
     // No cursor is ever asked for.
     return { query, release: () => client.release(isBroken) } as unknown as PostgresPoolClient;
@@ -72,9 +77,10 @@ export async function openPostgres(source: string, patience = 10_000): Promise<D
       await sql`select pg_advisory_unlock(${MIGRATING})`.execute(connection);
     });
     return database;
-  } catch (cause) {
+  } catch (error) {
     await database.destroy();
-    if (cause instanceof CofferdamError) throw cause;
+    if (error instanceof CofferdamError) throw error;
+    const cause = error instanceof ServerError ? error.cause : error;
     const reason = messageOf(cause) || errnoOf(cause);
     throw new CofferdamError("log", `cannot use the database in ${describeSource(source)}: ${reason}`, {
       fix: "Check its address and login, and that this role may create tables there.",

@@ -6,12 +6,12 @@ import { directoryWith, freePort, run, startProgram } from "./program.ts";
 const NOBODY = 65_534;
 
 /**
- * PostgreSQL as `db.example.test`, with TLS. The databases `by_md5` and `by_password` ask for those methods, and every
+ * PostgreSQL as `db.example.test` and `localhost`, with TLS. The databases `by_md5` and `by_password` ask for those methods, and every
  * other for SCRAM.
  */
 export async function startPostgres() {
   const bin = `/usr/lib/postgresql/${Math.max(...readdirSync("/usr/lib/postgresql").map(Number))}/bin`;
-  const { ca, cert, key } = await makeCertificates(["db.example.test"]);
+  const { ca, cert, key } = await makeCertificates(["db.example.test", "localhost"]);
   const [directory, port] = [directoryWith({ "ca.pem": ca }), await freePort()];
   const user = process.getuid?.() === 0 ? { uid: NOBODY, gid: NOBODY } : undefined;
   const data = join(directory, "data");
