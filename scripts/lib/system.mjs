@@ -10,6 +10,8 @@ const RANGE = 65_536;
 const program = (name) => () => onPath(name);
 /** A copy in someone's home does not do where a sandbox or another user has to run it. */
 const systemProgram = (name) => () => onPath(name, SYSTEM_PATH);
+const clangRuntime = (flag) => () =>
+  existsSync(`${spawnSync("clang", [flag, "-print-libgcc-file-name"]).stdout}`.trim());
 
 /** Debian packages, each with the test that shows it to be there already, however it was installed. */
 export const TO_BUILD = {
@@ -29,8 +31,8 @@ export const TO_TEST = {
   ...TO_RUN,
   uidmap: systemProgram("newuidmap"),
   clang: systemProgram("clang"),
-  "libclang-rt-dev-wasm32": () =>
-    existsSync(`${spawnSync("clang", ["--target=wasm32-wasi", "-print-libgcc-file-name"]).stdout}`.trim()),
+  "libclang-rt-dev": clangRuntime("--rtlib=compiler-rt"),
+  "libclang-rt-dev-wasm32": clangRuntime("--target=wasm32-wasi"),
   lld: systemProgram("wasm-ld"),
   "wasi-libc": () => existsSync("/usr/lib/wasm32-wasi/libc.a"),
   "default-jdk-headless": systemProgram("javac"),
