@@ -15,6 +15,8 @@ export { Sandbox };
 export const TIERS = process.env.COFFERDAM_TEST_TIERS?.split(",") ?? ["container", "gvisor"];
 /** test/kubernetes/conformance.ts fills it in, when every sandbox is a pod. */
 export const pods: { processesOf?: (id: string) => string[] } = {};
+/** test/server/api/conformance.ts replaces these, when every sandbox is a server's. */
+export const target = { policy: (policy) => policy, command: (args, _options) => args, close: async () => {} };
 export const IS_ROOT = process.getuid?.() === 0;
 export const CLI = fileURLToPath(new URL("../../dist/cofferdam.cjs", import.meta.url));
 
@@ -47,10 +49,8 @@ const children = new Set<import("node:child_process").ChildProcess>();
  * test or, with `shared` (for `beforeAll`), after the file.
  */
 export async function sandbox(tier, policy = {}, { shared = false, ...options } = {}) {
-  const box = await Sandbox.create(
-    { profile: "trusted", isolation: tier, ...policy, workspace: { path: directory(), ...policy.workspace } },
-    options,
-  );
+  const whole = { profile: "trusted", isolation: tier, ...policy, workspace: { path: directory(), ...policy.workspace } };
+  const box = await Sandbox.create(target.policy(whole), options);
   boxes[shared ? "file" : "test"].push(box);
   return Object.assign(box, { sh: (script, execOptions?) => box.exec(["sh", "-c", script], execOptions) });
 }
@@ -79,7 +79,7 @@ export function start([program, ...args], { cwd = scratch, env = {}, input = und
 }
 
 /** Starts the built command. `input: null` leaves its stdin open. */
-export const startCli = (args, options?) => start([process.execPath, CLI, ...args], options);
+export const startCli = (args, options?) => start([process.execPath, CLI, ...target.command(args, options)], options);
 /** Runs the built command to its end. */
 export const cli = (args, options?) => startCli(args, options).done;
 
@@ -151,5 +151,6 @@ afterEach(async () => {
 
 afterAll(async () => {
   await tearDown(boxes.file);
+  await target.close();
   await removeTree(scratch);
 });

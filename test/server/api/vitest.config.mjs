@@ -1,0 +1,9 @@
+import base from "../../../vitest.config.mjs";
+
+export default {
+  test: {
+    ...base.test,
+    include: ["test/conformance/*.test.ts"],
+    setupFiles: ["test/server/api/conformance.ts"],
+  },
+};
