@@ -95,6 +95,8 @@ describe.each(TIERS)("on %s", (tier) => {
 
     const seen = (await box.sh(PRINT_EVERYTHING)).stdout;
     expect(seen).toContain("ssh-ed25519");
-    expect(seen + textBelow(STATE)).not.toMatch(/OPENSSH PRIVATE KEY|SSH_AUTH_SOCK/);
+    // A decoy key is there. This line of the real one holds its secret half.
+    expect(seen + textBelow(STATE)).not.toContain(readFileSync(sshd.key, "utf8").split("\n")[4]);
+    expect(seen).not.toContain("SSH_AUTH_SOCK");
   });
 });

@@ -1,0 +1,64 @@
+// Which tests run on which tier, and as whom. The whole matrix would take an hour on two cores.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { IS_ROOT, ROOT } from "./process.mjs";
+
+const suites = (...names) => names.map((name) => `test/conformance/${name}.test.ts`);
+const without = (paths) => paths.map((path) => `--exclude=${path}`);
+
+const CONFORMANCE = "test/conformance";
+/** The suites whose code takes another path without root. */
+const PRIVILEGE_MATTERS = [CONFORMANCE, "test/state"];
+/** What these try is built differently for each pair of a tier and a user, so every pair runs them. */
+const EVERY_PAIR = suites("isolation", "network", "limits", "workspace");
+/** These choose their own tier, or are slow and differ in nothing that depends on the user. */
+const ONCE = suites("agents", "policy", "pool");
+/** The emulator is slow, so the microVM gets the suites that say most about a tier. */
+const ON_MICROVM = suites("isolation", "network", "images");
+/** With the lab, these get a pass of their own, beside one node that serves them all. */
+const ON_NODE = "test/kubernetes";
+const HAS_NODE = IS_ROOT && existsSync(join(process.env.COFFERDAM_LAB ?? "/none", "kube/bin/kubelet"));
+
+const here = (title, args, tiers) => ({ title, launcher: [process.execPath], args, tiers });
+const unprivileged = (title, args, tiers) => ({
+  ...here(`${title}, as an unprivileged user`, args, tiers),
+  launcher: [process.execPath, "scripts/unprivileged.mjs", "node"],
+});
+const besideNode = (args) => ({
+  title: "Beside a Kubernetes node",
+  launcher: [join(ROOT, "test/support/lab/node.sh"), process.execPath],
+  args,
+});
+const NOT_ON_NODE = without(HAS_NODE ? [`${ON_NODE}/**`] : []);
+
+/** Files that are named run on both tiers and as both users. */
+function passesFor(filters) {
+  const onNode = filters.filter((filter) => HAS_NODE && filter.startsWith(ON_NODE));
+  const rest = filters.filter((filter) => !onNode.includes(filter));
+  const again = rest.filter((filter) => IS_ROOT && PRIVILEGE_MATTERS.some((suite) => filter.startsWith(suite)));
+  return [
+    rest.length > 0 && here("The tests", [...rest, ...NOT_ON_NODE]),
+    onNode.length > 0 && besideNode(onNode),
+    again.length > 0 && unprivileged("Again", again),
+  ];
+}
+
+/** Under root, each conformance test runs on both tiers and as both users, but in two of the four pairs. Longest first. */
+function everyPass() {
+  const microvm = here("Conformance on the microVM", ON_MICROVM, "microvm");
+  if (!IS_ROOT) return [here("The tests", []), microvm];
+  return [
+    here("All but conformance", [...without([`${CONFORMANCE}/**`]), ...NOT_ON_NODE]),
+    unprivileged("Conformance on gVisor", [...PRIVILEGE_MATTERS, ...without(ONCE)], "gvisor"),
+    here("Conformance on the container", [CONFORMANCE], "container"),
+    HAS_NODE && besideNode([ON_NODE]),
+    microvm,
+    here("The boundary on gVisor", EVERY_PAIR, "gvisor"),
+    unprivileged("The boundary on the container", EVERY_PAIR, "container"),
+  ];
+}
+
+export function passes(filters) {
+  const isChosen = filters.length > 0 || process.env.COFFERDAM_TEST_TIERS;
+  return (isChosen ? passesFor(filters.length > 0 ? filters : [CONFORMANCE]) : everyPass()).filter(Boolean);
+}
