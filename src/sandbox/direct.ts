@@ -30,11 +30,14 @@ function labelled(connect: (receive: FrameSink) => FrameSink): Labelled {
 
 export class Direct {
   readonly record: Recorder;
+  /** The sandbox's PATH, if that is the host's, and neither an image's nor the policy's. */
+  readonly hostPath: string | undefined;
   readonly #supervisor: Supervisor;
   readonly #programs: Programs;
   readonly #machine: Machine;
 
-  constructor(supervisor: Supervisor, programs: Programs, machine: Machine) {
+  constructor(supervisor: Supervisor, programs: Programs, machine: Machine, hostPath?: string) {
+    this.hostPath = hostPath;
     this.record = supervisor.log.record;
     this.#supervisor = supervisor;
     this.#programs = programs;

@@ -32,7 +32,7 @@ export async function startLocal(policy: Policy, options: SandboxOptions): Promi
   const restoration =
     from === undefined ? undefined : new (await import("./restore.ts")).Restoration(from, policy, options);
   const supervisor = new Supervisor(policy, options, warnings, restoration, remote);
-  const { authorization, boundary, programs, workspace, machine } = await supervisor.start();
+  const { authorization, boundary, programs, workspace, machine, env } = await supervisor.start();
   const { id, backend, log, ended } = supervisor;
   const { approvals } = authorization;
   const helper = (args: string[]) => programs.helper(args);
@@ -53,7 +53,12 @@ export async function startLocal(policy: Policy, options: SandboxOptions): Promi
       ...authorization,
       record: log.record,
       blame: programs.blame,
-      direct: new Direct(supervisor, programs, machine),
+      direct: new Direct(
+        supervisor,
+        programs,
+        machine,
+        policy.image || remote || policy.env.PATH ? undefined : env.PATH,
+      ),
       flush: () => boundary.flush(),
       isOver: () => supervisor.isOver,
       setTimeout: (ms) => supervisor.setTimeout(ms),

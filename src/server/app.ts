@@ -10,6 +10,7 @@ import { ServerError, toServerError } from "./errors.ts";
 import type { Fleet } from "./fleet/index.ts";
 import type { Templates } from "./fleet/types.ts";
 import type { Auth, Env } from "./http/auth.ts";
+import { discardRest } from "./http/body.ts";
 import { answersTo } from "./http/listen.ts";
 import { mountInterpreter } from "./interpreter/index.ts";
 import type { Keys } from "./keys.ts";
@@ -56,6 +57,7 @@ export function createApp(services: Services, forward?: MiddlewareHandler<Env>):
     outgoing.once("close", () => {
       metrics.requests.inc({ tenant: c.get("caller")?.tenant.name ?? "", status: outgoing.statusCode });
     });
+    outgoing.once("finish", () => discardRest(incoming, config.listen.patience));
     if (!answersTo(config.listen, incoming.headers.host)) {
       throw new ServerError(421, "the server does not answer to this Host; its operator can add it to listen.names");
     }

@@ -100,7 +100,11 @@ export async function startServer(config: Config, { apiKey }: { apiKey?: string 
     const services = { auth, config, database, fleet, keys, metrics, operator, templates };
     const app = createApp(services, replica?.forward);
     const malformed = () => Response.json(new ServerError(400, "the request's address is malformed"), { status: 400 });
-    const handle = getRequestListener(app.fetch, { overrideGlobalObjects: false, errorHandler: malformed });
+    const handle = getRequestListener(app.fetch, {
+      overrideGlobalObjects: false,
+      autoCleanupIncoming: false,
+      errorHandler: malformed,
+    });
     const [listener, scraped] = [createListener(config, handle), metricsListener(services)];
     undo.push(...[listener, scraped].map((server) => () => server.close().closeAllConnections()));
     let quiet = async () => {};

@@ -88,7 +88,7 @@ describe("bad input", () => {
   });
 
   test("so does a malformed address, query or header", async () => {
-    const queries = ["limit=0", "limit=1e3", "state=gone", "nextToken=x", "metadata=a%3D%25E0", "startedAfter=now"];
+    const queries = ["limit=0", "limit=1e3", "state=gone", "nextToken=x", "metadata=a%3D%2525E0", "startedAfter=now"];
     for (const query of queries) {
       expect((await server.call("GET", `/v2/sandboxes?${query}`)).status, query).toBe(400);
     }

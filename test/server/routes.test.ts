@@ -44,7 +44,7 @@ const INSIDE = {
   3000: ["GET /"],
 };
 /** test/server/api walks these. */
-const isOwnApi = (route) => / \/v1\//.test(route);
+const isOwnApi = (route) => route.includes(" /api/v1/");
 
 let server;
 let routes;

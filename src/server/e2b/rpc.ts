@@ -139,10 +139,12 @@ export class Stream {
     });
   }
 
-  end(error?: unknown): void {
+  end(thrown?: unknown): void {
     if (!this.#isOpen) return;
     this.#close();
-    this.#response.end(envelope(END_OF_STREAM, error ? { error: describe(error).body } : {})).emit(ENDED);
+    const { error, body } = thrown ? describe(thrown) : {};
+    const metadata = error?.retryAfter && { "retry-after": [`${error.retryAfter}`] };
+    this.#response.end(envelope(END_OF_STREAM, { error: body, metadata })).emit(ENDED);
   }
 }
 

@@ -7,6 +7,7 @@ import type { Env, Services } from "../app.ts";
 import { ServerError } from "../errors.ts";
 import type { Entered, Hosted } from "../fleet/types.ts";
 import type { Caller } from "../http/auth.ts";
+import { preferCharts } from "./pythons.ts";
 
 /** Where E2B's own daemon would listen. */
 export const ENVD_PORT = 49_983;
@@ -53,10 +54,11 @@ export const variablesSchema = z.record(
 );
 
 /** For every program that a client starts. As on E2B, the home is where commands start and relative paths lead. */
-export function environmentOf({ data, inside }: Hosted, box?: Sandbox): Record<string, string> {
+export function environmentOf({ data, inside }: Hosted, { direct }: Sandbox): Record<string, string> {
   // What an image installed for its root lies in root's own home.
-  const home = box?.direct.isRoot ? undefined : { HOME: inside };
+  const home = direct.isRoot ? undefined : { HOME: inside };
+  const path = direct.hostPath ? { PATH: preferCharts(direct.hostPath) } : undefined;
   // Debian's pip would otherwise refuse to install anything.
   const usual = { E2B_SANDBOX: "true", PIP_BREAK_SYSTEM_PACKAGES: "1" };
-  return { ...home, ...usual, ...(data.envVars as Record<string, string> | undefined) };
+  return { ...home, ...path, ...usual, ...(data.envVars as Record<string, string> | undefined) };
 }

@@ -1,4 +1,5 @@
 /** Reads a request's body within a size and a time. */
+import type { IncomingMessage } from "node:http";
 import type { Context } from "hono";
 import type * as z from "zod/mini";
 import { formatKeyPath, parseWith } from "../../policy/problems.ts";
@@ -17,24 +18,46 @@ const MOST_DEPTH = 64;
 export async function* bodyPieces(c: Context<Env>, limit: number, whole = false): AsyncGenerator<Uint8Array> {
   const tooLarge = () => new ServerError(413, `the request's body is larger than ${formatSize(limit)}`);
   if (Number(c.req.header("content-length")) > limit) throw tooLarge();
+  const { incoming, outgoing } = c.env;
   const { patience } = c.var;
-  const reader = c.req.raw.body?.getReader();
   const began = performance.now();
-  for (let size = 0; reader; ) {
-    const { done, value } = await new Promise<Awaited<ReturnType<typeof reader.read>>>((resolve, reject) => {
-      const late = () => reject(new ServerError(408, `the request's body took over ${formatDuration(patience)}`));
-      const timer = setTimeout(late, Math.max(1, patience - (whole ? performance.now() - began : 0)));
-      const broken = (cause: unknown) => reject(new ServerError(400, "the request's body broke off", { cause }));
-      reader
-        .read()
-        .then(resolve, broken)
-        .finally(() => clearTimeout(timer));
-    });
-    if (done) return;
-    size += value.length;
-    if (size > limit) throw tooLarge();
-    yield value;
+  for (let size = 0; ; ) {
+    // Once the request has been answered, the rest is thrown away, and part of a body must not pass for all of it.
+    const piece: Buffer | null = outgoing.writableEnded ? null : incoming.read();
+    if (piece) {
+      size += piece.length;
+      if (size > limit) throw tooLarge();
+      yield piece;
+    } else if (outgoing.writableEnded || incoming.readableAborted) {
+      throw new ServerError(400, "the request's body broke off");
+    } else if (incoming.complete) {
+      return;
+    } else if (!(await stirs(incoming, patience - (whole ? performance.now() - began : 0)))) {
+      throw new ServerError(408, `the request's body took over ${formatDuration(patience)}`);
+    }
   }
+}
+
+/** Whether more of the body came, or its end, in that time. */
+function stirs(incoming: IncomingMessage, milliseconds: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const settle = (stirred: boolean) => {
+      clearTimeout(timer);
+      incoming.off("readable", stir).off("close", stir);
+      resolve(stirred);
+    };
+    const stir = () => settle(true);
+    const timer = setTimeout(settle, Math.max(1, milliseconds), false);
+    incoming.on("readable", stir).on("close", stir);
+  });
+}
+
+/** A client may have sent all of a body that was refused halfway, and will send its next request behind it. */
+export function discardRest(incoming: IncomingMessage, patience: number): void {
+  incoming.unpipe().on("data", () => {});
+  incoming.resume();
+  if (incoming.complete) return;
+  setTimeout(() => incoming.complete || incoming.socket.destroy(), patience).unref();
 }
 
 export async function readBody(c: Context<Env>, limit = MOST_BYTES): Promise<Buffer> {

@@ -57,7 +57,8 @@ describe("a sandbox", () => {
   test("is paused until it is connected to, or until it is used if it resumes by itself", async () => {
     expect([await sandbox.pause(), await sandbox.betaPause(), await sandbox.isRunning()]).toEqual([true, false, false]);
     expect(await listed({ state: ["paused"] })).toEqual([sandbox.sandboxId]);
-    await expect(sandbox.commands.run("true")).rejects.toThrow(/is paused/);
+    await expect(sandbox.commands.run("true")).rejects.toThrow(SandboxNotFoundError);
+    await expect(sandbox.files.read("note")).rejects.toThrow(/is paused/);
     await sandbox.connect({ timeoutMs: 900_000, onResume: "reboot" });
     expect(await output(sandbox, "echo $KEPT")).toBe("yes\n");
 

@@ -9,8 +9,11 @@ const until = async (isDone) => {
 };
 const sandbox = await Sandbox.create({ metadata: { script: "yes" }, envs: { NAME: "world" }, timeoutMs: 600_000 });
 const { commands, files, pty } = sandbox;
-assert.equal((await commands.run("echo hello $NAME")).stdout, "hello world\n");
+assert.equal((await commands.run("echo hello $NAME $(whoami)", { user: "user" })).stdout, "hello world user\n");
 console.log((await commands.run("dmesg")).stdout);
+const doomed = await commands.run("sleep 600", { background: true });
+assert.equal(await doomed.kill(), true);
+await assert.rejects(doomed.wait(), { exitCode: -1 });
 
 const changed = [];
 const watch = await files.watchDir(".", ({ name }) => void changed.push(name));
@@ -27,28 +30,45 @@ await pty.sendInput(terminal.pid, Buffer.from("stty size; exit\n"));
 await again.wait();
 assert.match(Buffer.concat(screen).toString(), /24 80/);
 
-await sandbox.runCode("total = sum(map(int, open('numbers.txt').read().split()))");
-assert.equal((await sandbox.runCode("total * 7")).text, "42");
-assert.equal((await sandbox.runCode("1 / 0")).error.name, "ZeroDivisionError");
-await sandbox.runCode("let count = 20", { language: "javascript" });
-assert.equal((await sandbox.runCode("count + 1", { language: "javascript" })).text, "21");
+const context = await sandbox.createCodeContext();
+const cells = [
+  [{ context }, "n = sum(map(int, open('numbers.txt').read().split()))", "n += 1; print(n)"],
+  [{ language: "javascript" }, "let n = 6", "console.log(++n)"],
+  [{ language: "bash" }, "n=6", "echo $((++n))"],
+];
+for (const [where, first] of cells) await sandbox.runCode(first, where);
+assert.equal((await sandbox.runCode("n * 7", { context })).text, "42");
+assert.equal((await sandbox.runCode("n / 0", { context })).error.name, "ZeroDivisionError");
 
+// A command and a cell are under way when it pauses.
 const waiting = await commands.run("cat", { background: true, stdin: true, timeoutMs: 0 });
 await waiting.disconnect();
+const heard = [];
+const onStdout = (line) => heard.push(line);
+const cut = assert.rejects(sandbox.runCode("print('go'); __import__('time').sleep(600)", { context, onStdout }));
+await until(() => heard.length > 0);
 assert.equal(await sandbox.pause(), true);
+await cut;
 const [paused] = await Plain.list({ query: { metadata: { script: "yes" }, state: ["paused"] } }).nextItems();
 const resumed = await Sandbox.connect(paused.sandboxId, { timeoutMs: 600_000 });
 const { snapshotId } = await resumed.createSnapshot();
 const [fork] = await resumed.fork();
 
-for (const each of [resumed, fork, await Sandbox.create(snapshotId)]) {
-  assert.equal((await each.runCode("total += 1\ntotal")).text, "7");
+const copies = [resumed, fork, await Sandbox.create(snapshotId)];
+for (const each of copies) {
+  for (const [where, , next] of cells) assert.equal((await each.runCode(next, where)).logs.stdout.join(""), "7\n");
   const command = await each.commands.connect(waiting.pid);
   await command.sendStdin(each.sandboxId);
   await command.closeStdin();
   assert.equal((await command.wait()).stdout, each.sandboxId);
   assert.ok((await each.getMetrics()).at(-1).memUsed > 0);
-  assert.equal(await each.kill(), true);
-  assert.equal(await each.isRunning(), false);
 }
+
+const plot = "import matplotlib.pyplot as plt; plt.bar(['n'], [n]); plt.show()";
+const { results, error } = await fork.runCode(plot, { context, timeoutMs: 0 });
+assert.equal(error, undefined);
+assert.match(results[0].png, /^iVBOR/);
+assert.deepEqual([results[0].chart.type, results[0].chart.elements[0].value], ["bar", 7]);
+
+for (const each of copies) assert.deepEqual([await each.kill(), await each.isRunning()], [true, false]);
 assert.equal(await Plain.deleteSnapshot(snapshotId), true);

@@ -1,14 +1,10 @@
-import { dirname } from "node:path";
 import { Sandbox } from "@e2b/code-interpreter";
 import { serve } from "../harness.ts";
-
-/** Debian's Python has matplotlib and pandas, and one that comes earlier on the host's PATH may not. */
-export const PATH = `/usr/bin:/bin:/usr/sbin:/usr/local/bin:${dirname(process.execPath)}`;
 
 export async function serveInterpreter(config = {}) {
   const server = await serve(config);
   Object.assign(process.env, server.env);
-  const create = (template = undefined, envs = {}) => Sandbox.create({ template, envs: { PATH, ...envs } });
+  const create = (template = undefined, envs = {}) => Sandbox.create({ template, envs });
   /** The library's view of a hosted sandbox. */
   const boxOf = async ({ sandboxId }) => server.fleet.peek(await server.fleet.get(server.caller(), sandboxId));
   return { ...server, create, boxOf };
