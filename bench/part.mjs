@@ -11,7 +11,10 @@ export const RUNNER = fileURLToPath(import.meta.url);
 /** Each function that a file in parts/ exports is a part. It is given the stage, and gives its targets. */
 export async function loadParts() {
   const files = readdirSync(new URL("parts", import.meta.url));
-  return Object.assign({}, ...(await Promise.all(files.map((name) => import(`./parts/${name}`)))));
+  return Object.assign(
+    {},
+    ...(await Promise.all(files.map((name) => import(new URL(`parts/${name}`, import.meta.url).href)))),
+  );
 }
 
 if (process.argv[1] === RUNNER) {

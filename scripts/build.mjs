@@ -139,9 +139,11 @@ async function buildBundle(name, options, helper) {
     lineLimit: 200,
     // A script has no `import()`, so what is loaded late goes through `require`.
     supported: { "dynamic-import": false },
-    define: { "import.meta.url": "bundleUrl" },
+    // The first use of `performance` loads eight of Node's modules, and the uptime is the same clock.
+    define: { "import.meta.url": "bundleUrl", "performance.now": "uptimeMs" },
     banner: {
-      js: '(function (require, dist) { "use strict"; const bundleUrl = require("node:url").pathToFileURL(dist + "/cli.bundle");',
+      js: `(function (require, dist) { "use strict"; const uptimeMs = () => 1000 * process.uptime();
+        const bundleUrl = require("node:url").pathToFileURL(dist + "/cli.bundle");`,
     },
     footer: { js: "})" },
   });

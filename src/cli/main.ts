@@ -19,4 +19,4 @@ process.on("uncaughtException", (error) => {
   report(error);
   process.exit();
 });
-program().parseAsync().catch(report);
+program(process.argv[2]).parseAsync().catch(report);

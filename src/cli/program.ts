@@ -129,7 +129,8 @@ function addSetUp(root: Command): void {
     .action(handler(async () => (await import("./doctor.ts")).doctor));
 }
 
-export function program(): Command {
+/** With `first`, the first word of the command line, a run is spared the grammar of all the other commands. */
+export function program(first?: string): Command {
   const root = new Command("cofferdam")
     .description(manifest.description)
     .version(manifest.version)
@@ -138,6 +139,6 @@ export function program(): Command {
     .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : USAGE_ERROR));
   const using = [addRun, addWork, addLive, addApprovals, addContainment, addLog, addUi, addSnapshot, addImage, addMcp];
   const preparing = [addSetUp, addPolicy, addRadius, addAudit, addVerify, addServe];
-  for (const add of [...using, ...preparing, addServer]) add(root);
+  for (const add of [...(first === "run" ? [addRun] : [...using, ...preparing]), addServer]) add(root);
   return root;
 }

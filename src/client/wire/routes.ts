@@ -1,11 +1,11 @@
 /** Every route of the API. The server mounts these, the client calls them, and the OpenAPI document lists them. */
 import * as z from "zod/mini";
+import { array, object, optional, strictObject } from "zod/mini";
 import * as s from "./schemas.ts";
 
 export const BASE = "/api/v1";
 export const FRAMES = "application/vnd.cofferdam.frames";
 
-const { optional, array, object, strictObject } = z;
 const text = z.string();
 const flag = optional(z.boolean());
 const paths = optional(array(text));

@@ -1,8 +1,8 @@
 /** What crosses the API. The server checks requests against these, the client checks replies, and both are in OpenAPI. */
 import * as z from "zod/mini";
+import { array, object, optional, strictObject } from "zod/mini";
 import { PROFILE_NAMES, PROFILES } from "../../policy/profiles.ts";
 
-const { optional, array, object, strictObject } = z;
 const text = z.string();
 const texts = array(text);
 const maybe = optional(text);

@@ -1,5 +1,4 @@
 /** Opens what a stream holds compressed, piece by piece and at once, since each piece waits for the verdict. */
-import { createRequire } from "node:module";
 
 const MIB = 1024 ** 2;
 /** A small piece can swell a thousandfold, and the time is the supervisor's. So a stream has to earn its output. */
@@ -10,7 +9,8 @@ const SLICE = 4096;
 const MOST_PENDING = 128 * 1024;
 const GZIP = Buffer.from([0x1f, 0x8b, 0x08]);
 
-const library = (): typeof import("fflate") => createRequire(import.meta.url)("fflate");
+const library = (): typeof import("fflate") =>
+  process.getBuiltinModule("node:module").createRequire(import.meta.url)("fflate");
 
 export class Inflater {
   readonly #emit: (piece: Buffer) => void;
