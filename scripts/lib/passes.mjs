@@ -11,8 +11,8 @@ const CONFORMANCE = "test/conformance";
 const PRIVILEGE_MATTERS = [CONFORMANCE, "test/state"];
 /** What these try is built differently for each pair of a tier and a user, so every pair runs them. */
 const EVERY_PAIR = suites("isolation", "network", "limits", "workspace");
-/** These choose their own tier, or are slow and differ in nothing that depends on the user. */
-const ONCE = suites("agents", "policy", "pool");
+/** These choose their own tier, so one user is enough. */
+const [ROOT_ONLY, USER_ONLY] = [suites("agents", "policy", "pool"), suites("wasm")];
 /** The emulator is slow, so the microVM gets the suites that say most about a tier. */
 const ON_MICROVM = suites("isolation", "network", "images");
 /** With the lab, these get a pass of their own, beside one node that serves them all. */
@@ -49,8 +49,8 @@ function everyPass() {
   if (!IS_ROOT) return [here("The tests", []), microvm];
   return [
     here("All but conformance", [...without([`${CONFORMANCE}/**`]), ...NOT_ON_NODE]),
-    unprivileged("Conformance on gVisor", [...PRIVILEGE_MATTERS, ...without(ONCE)], "gvisor"),
-    here("Conformance on the container", [CONFORMANCE], "container"),
+    unprivileged("Conformance on gVisor", [...PRIVILEGE_MATTERS, ...without(ROOT_ONLY)], "gvisor"),
+    here("Conformance on the container", [CONFORMANCE, ...without(USER_ONLY)], "container"),
     HAS_NODE && besideNode([ON_NODE]),
     microvm,
     here("The boundary on gVisor", EVERY_PAIR, "gvisor"),

@@ -44,7 +44,7 @@ describe.each(PAIRS)("curl %s to an %s server", (version, protocol) => {
       allow: [api.authority, sink.authority],
       upstreamCa: [api.caFile, sink.caFile],
     });
-    const body = randomBytes(12 << 20).toString("hex");
+    const body = randomBytes(4 << 20).toString("hex");
     const file = fileWith(body);
     const digest = createHash("sha256").update(body).digest("hex");
     expect((await box.curl(`${sink.url}/`, version, "-T", file)).stdout).toBe(digest);

@@ -62,7 +62,7 @@ export function installWithoutPyodide() {
   const [root, copy] = [join(CLI, "../.."), directory()];
   cpSync(join(root, "package.json"), join(copy, "package.json"));
   for (const name of readdirSync(join(root, "dist")).filter((name) =>
-    /^(wasm|cli\.bundle|cofferdam(-helper|\.cjs))$/.test(name),
+    /^(wasm|run\.bundle|cofferdam(-helper|\.cjs))$/.test(name),
   )) {
     cpSync(join(root, "dist", name), join(copy, "dist", name), { recursive: true });
   }
