@@ -25,8 +25,9 @@ export async function readAddress(source: string): Promise<string> {
   if (!url || !/^postgres(ql)?:$/.test(url.protocol)) {
     throw refuse("is no PostgreSQL URL", "Write it as postgres://USER:PASSWORD@HOST/DATABASE?sslmode=verify-full");
   }
-  const host = url.searchParams.get("host") ?? url.hostname;
-  if (url.searchParams.has("sslmode") || /^(localhost|127(\.\d+){3}|\[::1\]|(\/|%2F).*)$/i.test(host)) return text;
+  // As the driver reads them: the last counts, and an empty one does not.
+  const { host, sslmode } = Object.fromEntries(url.searchParams);
+  if (sslmode || /^(localhost|127(\.\d+){3}|\[::1\]|(\/|%2F).*)$/i.test(host || url.hostname)) return text;
   throw refuse(
     "would be reached in the clear",
     "Add ?sslmode=verify-full, with &sslrootcert=FILE for a private CA. If the network is yours alone: sslmode=disable",

@@ -6,12 +6,12 @@ import { directoryWith, freePort, run, startProgram } from "./program.ts";
 const NOBODY = 65_534;
 
 /**
- * PostgreSQL as `db.example.test` and `localhost`, with TLS. The databases `by_md5` and `by_password` ask for those methods, and every
+ * PostgreSQL as `host`, with TLS. The databases `by_md5` and `by_password` ask for those methods, and every
  * other for SCRAM.
  */
-export async function startPostgres() {
+export async function startPostgres(host = "db.example.test") {
   const bin = `/usr/lib/postgresql/${Math.max(...readdirSync("/usr/lib/postgresql").map(Number))}/bin`;
-  const { ca, cert, key } = await makeCertificates(["db.example.test", "localhost"]);
+  const { ca, cert, key } = await makeCertificates([host]);
   const [directory, port] = [directoryWith({ "ca.pem": ca }), await freePort()];
   const user = process.getuid?.() === 0 ? { uid: NOBODY, gid: NOBODY } : undefined;
   const data = join(directory, "data");
@@ -44,5 +44,5 @@ export async function startPostgres() {
   };
   const argv = [`${bin}/postgres`, "-D", data, "-h", "127.0.0.1", "-p", String(port), "-k", directory, "-l", "-F"];
   const close = await startProgram(argv, { ...user, killSignal: "SIGQUIT" }, () => sql("select 1"));
-  return { port, host: "db.example.test", caFile: join(directory, "ca.pem"), sql, close };
+  return { port, host, caFile: join(directory, "ca.pem"), sql, close };
 }
