@@ -100,7 +100,7 @@ export async function closeLog(
     const events = await finish(taken.remains, head.seq + 1);
     const rows = events.map((event) => ({ run, line: extend(head, event), seq: head.seq }));
     if (head.state === "open") head.state = "crashed";
-    const signed = encodeHead(head, signingKey({ create: false }));
+    const signed = encodeHead(head, signingKey());
     await database.transaction().execute(async (transaction) => {
       const closed = { writer: null, seq: head.seq, head: signed, stale: taken.home };
       const { numUpdatedRows } = await held(transaction, lease.id).set(closed).executeTakeFirstOrThrow();

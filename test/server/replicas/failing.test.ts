@@ -4,7 +4,7 @@ import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
 import { Sandbox } from "e2b";
-import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { listen } from "../../support/upstream.ts";
 import { output, soon } from "../e2b/support.ts";
 import { cli } from "../harness.ts";
@@ -30,7 +30,7 @@ async function keepCalling(sandbox) {
   const path = `/again/${sandbox.sandboxId}`;
   await output(sandbox, `(while :; do curl -s ${shared.api.url}${path}; sleep 0.3; done) >/dev/null 2>&1 &`);
   const calls = () => shared.api.requests.filter(({ url }) => url === path).length;
-  await soon(calls).toBeGreaterThan(0);
+  await vi.waitUntil(calls, 30_000);
   return calls;
 }
 

@@ -20,23 +20,26 @@ afterAll(async () => {
 });
 
 /**
- * Sandboxes of the template `minted` get a token of their own as `$TOKEN`, for `api`. Each `POST` to it is held.
+ * Sandboxes of the template `minted` get a token of their own as `$TOKEN`, for `api`, and each `POST` to it is held.
+ * `doomed` is the same, for the agent of that name.
  * `start` gives a replica, whose `api` calls our own API and whose `create` calls E2B's.
  */
-export async function startShared(base = {}, ceiling = CONTAINER) {
+export async function startShared(base = {}) {
   const [postgres, oauth, api] = await Promise.all([startPostgres("localhost"), startOAuth(), startUpstream()]);
   stops.push(postgres.close, oauth.close, api.close);
   await postgres.sql([`create role fleet login password '${PASSWORD}'`, "create database fleet owner fleet"]);
   const url = (port = postgres.port) =>
     `postgres://fleet:${PASSWORD}@localhost:${port}/fleet?sslmode=verify-full&sslrootcert=${postgres.caFile}`;
   const sql = (statement) => postgres.sql(statement, { PGDATABASE: "fleet" });
-  const egress = { ...api.egress, ask: [`POST ${api.authority}`] };
+  const pin = { "*.example.test": "127.0.0.1" };
+  const egress = { ...api.egress, pin, ask: [`POST ${api.authority}`] };
   const credentials = { TOKEN: { from: "env:CLIENT_SECRET", hosts: [api.authority], mint: oauth.mint } };
+  const minted = { egress: { allow: [api.authority] }, credentials: ["TOKEN"] };
   const config = {
     drain: "1ms",
-    templates: { minted: { policy: { egress: { allow: [api.authority] }, credentials: ["TOKEN"] } } },
     ...base,
-    tenants: { default: { ceiling: { ...ceiling, egress, credentials } }, ...base.tenants },
+    templates: { minted: { policy: minted }, doomed: { policy: { ...minted, agent: "doomed" } } },
+    tenants: { default: { ceiling: { ...CONTAINER, egress, credentials } }, ...base.tenants },
   };
 
   async function start({ home = undefined, port = undefined, ...replicas } = {}) {
