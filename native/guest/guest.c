@@ -81,9 +81,10 @@ static void start(uint32_t id, char *payload, size_t size) {
 }
 
 /* From the answer on, the channel is still and both of its streams are at a frame's boundary. */
-static void hold(void) {
+static void hold(const char *ports, size_t size) {
   char *obstacle = NULL;
-  if (on_gvisor) {
+  listen_on(ports, size);
+  if (on_gvisor && !size) {
     halt_processes(LONGEST_HALT_MS);
     if (on_old_gvisor) obstacle = park_servers();
     if (!obstacle) obstacle = find_obstacle();
@@ -99,13 +100,14 @@ static void release(bool is_reset) {
     process->outputs[0].credit = process->outputs[1].credit = WINDOW;
   }
   held = false;
+  listen_on(NULL, 0);
   forget_servers();
   continue_processes();
   send_frame(READY, 0, "", 0);
 }
 
 static void handle(const struct frame *frame, char *payload) {
-  if (frame->type == HOLD) return hold();
+  if (frame->type == HOLD) return hold(payload, frame->size);
   if (frame->type == RELEASE || frame->type == RESET) return release(frame->type == RESET);
   if (frame->type == LABEL) return (void)(free(next_label), next_label = strndup(payload, frame->size));
   if (frame->type == ADOPT) return adopt(frame->id, payload, frame->size);

@@ -46,8 +46,7 @@ bool obey_supervisor(pid_t engine) {
     if (isxdigit((unsigned char)text[at])) {
       argument = argument << 4 | strtoul((char[]){text[at], 0}, NULL, 16);
     } else if (text[at] == '~') {
-      reset_connection(argument);
-      answer(0);
+      answer(reset_connection(argument));
     } else if (text[at] == '<' || text[at] == '>') {
       text[at] == '<' ? freeze() : thaw();
       answer(0);

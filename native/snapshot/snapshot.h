@@ -33,8 +33,10 @@ char *find_obstacle(void);
 char *park_servers(void);
 void forget_servers(void);
 
-/* connections.c: a connection is its outside address, its outside port and its inside port. */
-void reset_connection(uint64_t connection);
+/* connections.c: a connection is its outside address, its outside port and its inside port. Gives whether it was gone. */
+bool reset_connection(uint64_t connection);
+/* In the guest: listens on these ports, of two bytes each in the network's order, in place of those before. */
+void listen_on(const char *ports, size_t size);
 
 /* archive.c: `names` are in `directory`. With `bare`, only names and contents are written, for a checksum. */
 int pack_main(const char *directory, char **names, bool bare);

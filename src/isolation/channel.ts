@@ -124,11 +124,12 @@ export class Channel {
 
   /**
    * Stills both directions, so that no saved guest is halfway through a frame. It gives the guest's word on what keeps
-   * it from being saved, if anything, and never settles if the guest is silent.
+   * it from being saved, if anything, and never settles if the guest is silent. Until the next call it listens on
+   * `ports`, for the sake of native/snapshot/connections.c.
    */
-  hold(): Promise<string> {
+  hold(ports: Buffer = EMPTY): Promise<string> {
     this.#waiting ??= [];
-    this.#toGuest.write(encodeFrame(Frame.hold, 0, EMPTY));
+    this.#toGuest.write(encodeFrame(Frame.hold, 0, ports));
     return new Promise((resolve) => this.#holds.push(resolve));
   }
 

@@ -3,20 +3,29 @@ import { chmodSync, lstatSync, mkdirSync, readdirSync, renameSync } from "node:f
 import { unlink } from "node:fs/promises";
 import { join } from "node:path";
 import { answerOf, holdGuest, unsavable } from "./answer.ts";
+import type { Connections } from "./connections.ts";
 import type { Launched } from "./launch.ts";
 
 /** native/snapshot/snapshot.h has the same numbers. */
 const [SAVED, NO_ROOM] = [0, 1];
 const DEADLINE_MS = 300_000;
 const RESETS_DEADLINE_MS = 5000;
+/** native/snapshot/connections.c has the same number. */
+const AT_ONCE = 256;
 
-async function resetConnections(machine: Launched): Promise<void> {
-  const deadline = Date.now() + RESETS_DEADLINE_MS;
-  for (let open = await holdGuest(machine); open.length > 0; open = await holdGuest(machine)) {
-    for (const connection of open) {
+async function resetConnections(machine: Launched, recent: Connections): Promise<void> {
+  const latest = Date.now() + DEADLINE_MS;
+  let deadline = Date.now() + RESETS_DEADLINE_MS;
+  for (;;) {
+    const some = [...new Set([...(await holdGuest(machine)), ...recent.list()])].slice(0, AT_ONCE);
+    if (some.length === 0) return;
+    const insidePorts = Buffer.from(some.map((connection) => connection.slice(12)).join(""), "hex");
+    await answerOf(machine, machine.channel.hold(insidePorts), DEADLINE_MS);
+    for (const connection of some) {
       const port = Number.parseInt(connection.slice(8, 12), 16);
-      if (Date.now() > deadline) throw unsavable(`a process still holds a connection to port ${port}`);
-      await machine.order("reset", connection);
+      if (Date.now() > deadline) throw unsavable(`a connection to port ${port} is open, or closed in the last minute`);
+      const isGone = await machine.order("reset", connection);
+      if (isGone && recent.forget(connection)) deadline = Math.min(Date.now() + RESETS_DEADLINE_MS, latest);
     }
   }
 }
@@ -52,12 +61,13 @@ async function save(machine: Launched, outbox: string, whileStopped?: () => Prom
 /** The guest is held already. `outbox` is where the engine writes. */
 export async function checkpoint(
   machine: Launched,
+  recent: Connections,
   outbox: string,
   directory: string,
   whileStopped?: () => Promise<void>,
 ): Promise<void> {
   try {
-    await resetConnections(machine);
+    await resetConnections(machine, recent);
     await save(machine, outbox, whileStopped);
     collect(outbox, directory);
   } finally {

@@ -1,8 +1,10 @@
 /** gVisor's kernel between the workload and the host's. runsc itself runs in our namespaces, with no route or home. */
 import { chmodSync, existsSync, mkdirSync } from "node:fs";
+import type { Server } from "node:net";
 import { basename, dirname, join } from "node:path";
 import { HELPER_PATH } from "../paths.ts";
 import type { Backend, MachineSpec } from "./backend.ts";
+import { Connections } from "./connections.ts";
 import { HOSTNAME } from "./etc.ts";
 import { isPrivileged, severalIds, WORKLOAD_ID } from "./ids.ts";
 import { type Engine, launch, type Step } from "./launch.ts";
@@ -117,10 +119,17 @@ export const gvisor: Backend = {
         ["engine", "/helper", "runsc", spec.restore ? "/restore" : "", "/runsc", "--root=/run/runsc", ...flags],
       ],
     };
-    const machine = await launch(spec, engine);
+    const recent = new Connections();
+    const listener = (server: Server) => spec.on.listener(server.on("connection", recent.note));
+    const machine = await launch({ ...spec, on: { ...spec.on, listener } }, engine);
     return {
       ...machine,
-      checkpoint: async (...request) => (await import("./checkpoint.ts")).checkpoint(machine, outbox, ...request),
+      resume() {
+        recent.resumed();
+        return machine.resume();
+      },
+      checkpoint: async (...request) =>
+        (await import("./checkpoint.ts")).checkpoint(machine, recent, outbox, ...request),
     };
   },
 };

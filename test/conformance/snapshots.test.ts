@@ -269,6 +269,19 @@ describe.each(TIERS)("%s", (tier) => {
     await api.close();
   });
 
+  withMemory("nor are connections that a process has closed, which linger in its kernel", async () => {
+    const api = await startUpstream({ protocol: "http" });
+    const box = await sandbox(tier, { egress: api.egress });
+    await serve(box);
+    const place = `(socket.gethostbyname("${api.host}"), ${api.port})`;
+    const dual = `(lambda s, at: (s.connect(("::ffff:" + at[0], at[1])), s.close()))(socket.socket(socket.AF_INET6), ${place})`;
+    const many = `len([socket.create_connection(at).close() for at in [${place}] * ${tier === "gvisor" ? 300 : 3}])`;
+    expect([await ask(box, dual), await ask(box, many)]).toEqual(["(None, None)", expect.stringMatching(/^3/)]);
+    expect(await out(box, `curl -sS ${api.url}`)).toBe("ok");
+    expect([await ask(await forkOf(box), "count"), await out(box, `curl -sS ${api.url}`)]).toEqual(["3", "ok"]);
+    await api.close();
+  });
+
   withMemory("a server that waits with epoll goes on serving, and a git lock is still held", async () => {
     const box = await sandbox(tier);
     const script = `let n = 0; fs.openSync(".git/index.lock", "wx");
