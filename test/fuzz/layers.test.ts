@@ -3,7 +3,7 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
-import { expect } from "vitest";
+import { expect, test } from "vitest";
 import { unpack } from "../../src/state/images/unpack.ts";
 import { directoryWith } from "../support/servers/program.ts";
 import { damaged, fuzz } from "./support.ts";
@@ -138,4 +138,10 @@ fuzz("layers: each ends, within its root and its budget, and the same packed or 
       return plain ? "unpacked" : "refused";
     },
   ];
+});
+
+test("a size in no known notation is refused, and not waited for", async () => {
+  const layer = Buffer.concat([entryOf({ type: "0", size: "\x90" }), Buffer.alloc(1024)]);
+  const unpacking = unpack(join(directoryWith({ layer }), "layer"), directoryWith(), { ...BUDGET });
+  await expect(unpacking).rejects.toThrow("a has no valid size");
 });

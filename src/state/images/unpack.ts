@@ -44,6 +44,8 @@ class Layer {
 
   async add(header: Header, content: AsyncIterable<Uint8Array>): Promise<void> {
     this.#count();
+    // The library gives null for a size that it cannot read, and then never ends the entry.
+    if (!Number.isInteger(header.size)) throw new Error(`${header.name} has no valid size`);
     const [directory, name] = split(header.name);
     if (name === ".") return;
     const parent = this.#directory(directory);
