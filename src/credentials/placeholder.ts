@@ -15,12 +15,16 @@ const JWT = /^eyJ[\w-]+\.[\w-]+\.[\w-]+$/;
 /** Finds the placeholder of any run. */
 export const PLACEHOLDER_MARK = /cofferdam[\da-f]{35}/;
 
+const publicPrefixOf = (secret: string) => PUBLIC_PREFIXES.map((known) => known.exec(secret)?.[0]).find(Boolean);
+
+/** Whether its placeholder shows its first three characters or more. */
+export const startsInPublic = (secret: string): boolean => JWT.test(secret) || publicPrefixOf(secret) !== undefined;
+
 /** A random stand-in that starts as `secret` does, where that start is public. */
 export function makePlaceholder(secret = ""): string {
   if (JWT.test(secret)) return unsignedJwt();
-  const prefix = PUBLIC_PREFIXES.map((known) => known.exec(secret)?.[0]).find(Boolean);
   // Letters and digits pass any client's check, and 44 of them are whole base64, as a JWT's signature must be.
-  return `${prefix ?? ""}cofferdam${randomBytes(18).toString("hex").slice(1)}`;
+  return `${publicPrefixOf(secret) ?? ""}cofferdam${randomBytes(18).toString("hex").slice(1)}`;
 }
 
 /** A placeholder for clients that take a token apart. */

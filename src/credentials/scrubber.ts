@@ -1,19 +1,21 @@
 import { Transform } from "node:stream";
 import type { Scrubber } from "../policy/ports.ts";
 import { echoesOf } from "./echoes.ts";
+import { startsInPublic } from "./placeholder.ts";
 
 /**
- * How much of a secret decides whether the end of a chunk is held back. Were all of it compared, a workload could have
- * guesses echoed, watch which ones are delayed, and so learn the secret one character at a time.
+ * A workload can have guesses echoed and watch which are delayed. So only what is public of a secret may decide whether
+ * the end of a chunk is held back. In every spelling, this many bytes come from its first three characters alone.
  */
-const LEAD_BYTES = 3;
-/**
- * Much ordinary text ends in a byte or two of some lead, and its server may be waiting for a reply to it. So those go
- * out after this long, which tells no more than their delay would.
- */
+const PUBLIC_LEAD = 3;
+/** Much ordinary text ends in a byte or two of a public lead. Those tell nothing, and go out after this long. */
 const PATIENCE_MS = 100;
 const UNMISTAKABLE_LENGTH = 12;
-const TOKEN_BYTES = Buffer.from("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=_.~-");
+const TOKEN = /^[\w+/=.~%\\-]+$/;
+const bytesLike = (pattern: RegExp) =>
+  Array.from({ length: 256 }, (_, byte) => pattern.test(String.fromCharCode(byte)));
+const TOKEN_BYTES = bytesLike(TOKEN);
+const LINE_BYTES = bytesLike(/[^\r\n]/);
 
 /** One spelling of a secret. */
 interface Needle {
@@ -21,14 +23,18 @@ interface Needle {
   /** The bytes as a header holds them. */
   text: string;
   blank: string;
-  /** The bytes that tokens in general, and this one, are made of. */
-  alphabet: Set<number>;
+  /** How many of its first bytes are public. */
+  lead: number;
+  /** By byte: whether a secret of its kind could hold it. */
+  alphabet: readonly boolean[];
 }
 
 function needlesOf(secret: string): Needle[] {
+  const lead = startsInPublic(secret) ? PUBLIC_LEAD : 0;
   return [...echoesOf(secret)].map(([spelling, blank]) => {
     const bytes = Buffer.from(spelling);
-    return { bytes, text: bytes.toString("latin1"), blank, alphabet: new Set([...TOKEN_BYTES, ...bytes]) };
+    const alphabet = TOKEN.test(spelling) ? TOKEN_BYTES : LINE_BYTES;
+    return { bytes, text: bytes.toString("latin1"), blank, lead, alphabet };
   });
 }
 
@@ -68,11 +74,11 @@ function blankAll(original: Buffer, needles: readonly Needle[], blanked?: Buffer
 }
 
 /** Where the end of `data` that could begin this needle starts. */
-function startOfDoubt(data: Buffer, { bytes, alphabet }: Needle): number {
+function startOfDoubt(data: Buffer, { bytes, lead, alphabet }: Needle): number {
   let start = data.length;
-  while (start > 0 && data.length - start < bytes.length - 1 && alphabet.has(data[start - 1] ?? 0)) start--;
-  for (; start < data.length; start++) {
-    const length = Math.min(LEAD_BYTES, data.length - start);
+  while (start > 0 && data.length - start < bytes.length - 1 && alphabet[data[start - 1] ?? 0]) start--;
+  for (; lead > 0 && start < data.length; start++) {
+    const length = Math.min(lead, data.length - start);
     if (data[start] === bytes[0] && data.compare(bytes, 0, length, start, start + length) === 0) break;
   }
   return start;
@@ -102,7 +108,8 @@ function scrubStream(current: () => Needle[]): Transform {
       const ready = output.subarray(sent, cut);
       [held, heldBlanked] = [Buffer.from(data.subarray(cut)), Buffer.from(output.subarray(cut))];
       sent = Math.max(0, sent - cut);
-      if (held.length > sent && held.length < LEAD_BYTES) timer = setTimeout(release, PATIENCE_MS).unref();
+      if (held.length > sent && needles.every(({ lead }) => held.length < lead))
+        timer = setTimeout(release, PATIENCE_MS).unref();
       done(null, ready.length > 0 ? ready : undefined);
     },
     flush(done) {

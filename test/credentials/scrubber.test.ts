@@ -88,23 +88,36 @@ test("a server-sent event is not held back, even one that ends like a secret's s
   expect(releasedAtOnce(scrubberOf("made-up-secret"), "data: made-up\n\n")).toBe("data: made-up\n\n");
 });
 
-test("what is held back does not tell a right guess from a wrong one", () => {
-  const scrubber = scrubberOf("made-up-secret");
-  expect(releasedAtOnce(scrubber, "> made-up-s")).toBe("> ");
-  expect(releasedAtOnce(scrubber, "> made-up-x")).toBe("> ");
+test("what is held back tells nothing of a secret but its length", () => {
+  const token = fc.stringMatching(/^[a-d]{12}$/);
+  const guess = fc.stringMatching(/^[a-d6 \n]{0,11}$/);
+  const property = fc.property(fc.constantFrom("", "sk-"), token, token, guess, (prefix, one, other, text) => {
+    const [first, second] = [one, other].map((value) => releasedAtOnce(scrubberOf(prefix + value), prefix + text));
+    expect(first).toBe(second);
+  });
+  fc.assert(property, options);
+  expect(["} a", "} {"].map((text) => releasedAtOnce(scrubberOf("pass}word"), text))).toEqual(["", ""]);
 });
 
-test("a server that pauses gets its last bytes through, and gives away at most two of a secret", () => {
+function pausing(value) {
   vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
   onTestFinished(() => vi.useRealTimers());
-  const stream = scrubberOf("made-up-secret").stream();
-  const afterPause = (text) => {
+  const stream = scrubberOf(value).stream();
+  return (text) => {
     stream.write(text);
     vi.advanceTimersByTime(1000);
     return String(stream.read() ?? "");
   };
-  expect(["the sum", " of a comma", "? "].map(afterPause)).toEqual(["the sum", " of a comma", "? "]);
-  expect([..."made-up-secret\n"].map(afterPause).join("")).toBe("ma************\n");
+}
+
+test("a server that pauses after each byte gives away nothing of a secret but its public prefix", () => {
+  expect([..."made-up-secret\n"].map(pausing("made-up-secret")).join("")).toBe("**************\n");
+  expect([..."sk-made-up-secret\n"].map(pausing("sk-made-up-secret")).join("")).toBe("sk***************\n");
+});
+
+test("beside a key with a public prefix, a server that pauses gets its last bytes through", () => {
+  const pieces = ["the task", " of commas", "? "];
+  expect(pieces.map(pausing("sk-made-up-secret"))).toEqual(pieces);
 });
 
 test("a value that is added while a response streams is covered", async () => {

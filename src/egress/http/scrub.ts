@@ -4,12 +4,13 @@ import { finished } from "node:stream/promises";
 import zlib from "node:zlib";
 import type { Scrubber } from "../../policy/ports.ts";
 import { Refused } from "../refusal.ts";
-import { groupHeaders, type Headers, isGrpc, itemsOf, type RawHeaders, withoutHeaders } from "./message.ts";
+import { groupHeaders, type Headers, itemsOf, type RawHeaders, withoutHeaders } from "./message.ts";
 
 const { Z_SYNC_FLUSH, BROTLI_OPERATION_FLUSH, BROTLI_PARAM_QUALITY } = zlib.constants;
 const MAX_LAYERS = 3;
 /** A flag, and the message's length in four bytes. */
 const GRPC_PREFIX = 5;
+const FRAMED_AS_GRPC = /^application\/(?:grpc|grpc-web|connect)(?:[+;]|$)/;
 
 /** A body that was cut shows in its framing. Here an empty one must not count as damaged. */
 const unzip = () => zlib.createUnzip({ finishFlush: Z_SYNC_FLUSH, chunkSize: 64 * 1024 });
@@ -99,7 +100,8 @@ export function scrubBody(
   const used = (name: string) => itemsOf(headers[name]).filter((coding) => coding !== "identity");
   if (used("grpc-encoding").length > 0) throw unreadable("its gRPC messages are compressed");
   const names = used("content-encoding");
-  if (names.length === 0) return { steps: [isGrpc(headers) ? scrubGrpc(scrubber) : scrubber.stream()], headers: raw };
+  const isFramed = FRAMED_AS_GRPC.test(String(headers["content-type"]));
+  if (names.length === 0) return { steps: [isFramed ? scrubGrpc(scrubber) : scrubber.stream()], headers: raw };
   const codings = names.flatMap((name) => CODINGS.get(name) ?? []);
   if (codings.length < names.length || names.length > MAX_LAYERS) throw unreadable("its Content-Encoding is unknown");
   if (headers["content-range"] !== undefined) throw unreadable("it is a part of a compressed body");
