@@ -45,7 +45,8 @@ export interface PushAction extends Destination {
   repository: string;
   /** Such as `refs/heads/main`. */
   ref: string;
-  change: "create" | "update" | "delete";
+  /** `force` is an update that is not shown to be a fast-forward. */
+  change: "create" | "update" | "force" | "delete";
 }
 
 /** A tool of the host application, or of an agent CLI. */

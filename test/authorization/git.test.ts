@@ -14,7 +14,7 @@ const NONE = "0".repeat(40);
 const packet = (text) => `${(Buffer.byteLength(text) + 4).toString(16).padStart(4, "0")}${text}`;
 
 /** A real server with the branches `main` and `old` in acme/app. */
-async function forge(protocol = "https") {
+async function forge(protocol = "https", hash = "sha1") {
   const root = directory();
   const git = (...args) =>
     execFileSync("git", ["--git-dir", join(root, "acme/app.git"), ...args], {
@@ -22,7 +22,7 @@ async function forge(protocol = "https") {
       input: "",
       encoding: "utf8",
     }).trim();
-  execFileSync("git", ["init", "-q", "--bare", "-b", "main", join(root, "acme/app.git")]);
+  execFileSync("git", ["init", "-q", "--bare", "-b", "main", `--object-format=${hash}`, join(root, "acme/app.git")]);
   const first = git("commit-tree", "-m", "first", git("mktree"));
   for (const name of ["main", "old"]) git("branch", name, first);
   git("config", "receive.advertisePushOptions", "true");
@@ -47,6 +47,7 @@ test.each(["https", "h2"])(
     expect((await box.sh("git push origin HEAD:topic")).exitCode).toBe(0);
     expect(asked).toEqual([]);
 
+    await box.sh("git commit -q --amend --allow-empty --no-edit --date=2020-01-01");
     const refused = await box.sh("git push -o merge=now origin HEAD:main HEAD:other");
     expect(refused.stderr).toMatch(/remote rejected\] +HEAD -> main \(cofferdam: /);
     expect(asked[0].options).toBe("merge=now");
@@ -63,6 +64,26 @@ test.each(["https", "h2"])(
     ]);
   },
 );
+
+test.each(["sha1", "sha256"])("with %s ids, a fast-forward passes and a forced push is held", async (hash) => {
+  const server = await forge("https", hash);
+  const asked = [];
+  const box = await cloned(server, {}, ({ shown }) => asked.push(shown.refs) > 2);
+  // Commits that are this alike travel as deltas.
+  const commits = (count) => `for n in $(seq ${count}); do git commit -q --allow-empty -m $n -m "$(seq 200)"; done`;
+  const merge = `git checkout -qb side ${server.first}; ${commits(1)}; git merge -q --no-edit main`;
+  const forward = await box.sh(`set -e; ${commits(8)}; git push origin HEAD:old; ${merge}; git push origin HEAD:old
+    git tag v1; git push origin v1; git commit -q --allow-empty -m last; git push --force origin HEAD:old`);
+  expect([forward.exitCode, asked]).toEqual([0, []]);
+
+  await box.sh(`git commit -q --allow-empty --amend -m amended -m "parent $(git rev-parse HEAD)"; git tag -f v1`);
+  expect((await box.sh("git push --force origin HEAD:old")).stderr).toContain("remote rejected");
+  expect((await box.sh("git push --force origin v1")).stderr).toContain("remote rejected");
+  expect(asked.map((refs) => refs.split(" from ")[0])).toEqual(["force refs/heads/old", "force refs/tags/v1"]);
+  expect(server.branches()).toContain("old last");
+  expect((await box.sh(`git push --force origin ${server.first}:refs/heads/old`)).exitCode).toBe(0);
+  expect([asked.length, server.branches()]).toEqual([3, expect.arrayContaining(["old first"])]);
+});
 
 test("a large push is streamed after its approval, and rejected in git's terms without one", async () => {
   const server = await forge();

@@ -51,6 +51,7 @@ test("explain takes each kind of action, and names the deciding rule and the oth
     [["a.test/x", "--after", "both"], "ask", "untrusted and sensitive"],
     [["sql", "WITH d AS (DELETE FROM public.KEYS WHERE id = 1) SELECT 1"], "deny", "tables: keys"],
     [["push", "a.test/acme/app.git", ":topic"], "ask", "deleting a ref"],
+    [["push", "a.test/acme/app.git", "+topic"], "ask", "may rewrite history"],
     [["tool", "t", "n=1"], "allow", "tool: t"],
     [["mcp", "s", "t", "{}", "--changed"], "ask", "definition has changed"],
   ] as const;

@@ -77,7 +77,7 @@ function push([address = "", ...specs]: string[], { create }: TypedOptions): Act
   if (!repository || specs.length === 0) throw refusal("a push needs a repository's URL and a branch");
   const refs = specs.map((spec): Action => {
     const name = spec.replace(/^\+|.*:/g, "");
-    const change = spec.startsWith(":") ? "delete" : create ? "create" : "update";
+    const change = spec.startsWith(":") ? "delete" : create ? "create" : spec.startsWith("+") ? "force" : "update";
     return {
       kind: "push",
       host,

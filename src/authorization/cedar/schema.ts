@@ -76,7 +76,7 @@ action push appliesTo {
     port: Long,
     // Such as "refs/heads/main".
     ref: String,
-    // create, update or delete.
+    // create, update (a fast-forward), force or delete.
     change: String,
     protected: Bool,
   },

@@ -3,8 +3,8 @@ import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import type { Admission, GatedRequest } from "../../policy/ports.ts";
 import { printable } from "../../text.ts";
-import { type Gate, judgePush, LARGEST_COMMANDS } from "./judge.ts";
-import { MalformedPush, PushReader, type PushRequest } from "./request.ts";
+import { type Gate, judgePush, LARGEST_START, type Source } from "./judge.ts";
+import { MalformedPush, type PushRequest } from "./request.ts";
 
 /** JGit compresses a push that fits its buffer. */
 const LARGEST_COMPRESSED = 16 * 1024 * 1024;
@@ -25,32 +25,31 @@ function rejection({ updates, capabilities }: PushRequest, reason: string): Admi
   return { status: 200, headers: { "content-type": "application/x-git-receive-pack-result" }, body: body.join("") };
 }
 
-async function readPush({ request, read }: GatedRequest): Promise<PushRequest> {
-  const reader = new PushReader();
-  const coding = String(request.headers["content-encoding"] ?? "identity");
-  let bytes: Buffer;
-  if (coding === "identity") bytes = await read(LARGEST_COMMANDS, (start) => reader.read(start) !== undefined);
-  else if (coding === "gzip" || coding === "x-gzip") {
-    const whole = await promisify(gunzip)(await read(LARGEST_COMPRESSED), {
-      maxOutputLength: LARGEST_COMPRESSED,
-    }).catch(() => {
-      throw new MalformedPush("it is damaged, or unpacks to over 16MiB");
-    });
-    bytes = whole.subarray(0, LARGEST_COMMANDS);
-  } else throw new MalformedPush("its Content-Encoding is unknown");
-  const push = reader.read(bytes);
-  if (!push) throw new MalformedPush("its commands have no end");
-  return push;
+async function unpack({ read }: GatedRequest): Promise<Buffer> {
+  const packed = await read(LARGEST_COMPRESSED);
+  const whole = await promisify(gunzip)(packed, { maxOutputLength: LARGEST_COMPRESSED }).catch(() => {
+    throw new MalformedPush("it is damaged, or unpacks to over 16MiB");
+  });
+  return whole.subarray(0, LARGEST_START);
+}
+
+function sourceOf(gated: GatedRequest, isPlainly: boolean): Source {
+  const coding = String(gated.request.headers["content-encoding"] ?? "identity");
+  let unpacked: Buffer | undefined;
+  return async (enough) => {
+    if (!isPlainly) throw new MalformedPush("its address is not plainly REPOSITORY/git-receive-pack");
+    if (coding === "identity") return gated.read(LARGEST_START, enough);
+    if (coding !== "gzip" && coding !== "x-gzip") throw new MalformedPush("its Content-Encoding is unknown");
+    unpacked ??= await unpack(gated);
+    return unpacked;
+  };
 }
 
 export async function gatePush(gated: GatedRequest, gate: Gate): Promise<Admission> {
   const { request, parent, signal } = gated;
   const path = ENDPOINT.exec(request.path)?.[1];
   const origin = { host: request.host, port: request.port, path: path ?? "?", parent, signal };
-  const { push, refused, seq } = await judgePush(gate, origin, () => {
-    if (path && !request.search) return readPush(gated);
-    throw new MalformedPush("its address is not plainly REPOSITORY/git-receive-pack");
-  });
+  const { push, refused, seq } = await judgePush(gate, origin, sourceOf(gated, Boolean(path) && !request.search));
   if (refused === undefined) return { parent: seq };
   return { parent: seq, reply: push ? rejection(push, refused) : forbidden(refused) };
 }

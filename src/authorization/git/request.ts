@@ -48,6 +48,11 @@ export class PushReader {
   #certificate = "";
   #at = 0;
 
+  /** How many bytes it has read. The pack starts there. */
+  get size(): number {
+    return this.#at;
+  }
+
   /** Takes all the bytes so far. Undefined while it needs more. Throws `MalformedPush`. */
   read(bytes: Buffer): PushRequest | undefined {
     while (this.#stage !== "done") {

@@ -24,6 +24,7 @@ export function defaultRuling(action: Action, protectedBranches: string[]): Ruli
       return SQL[action.effect];
     case "push":
       if (action.change === "delete") return ask("deleting a ref asks by default");
+      if (action.change === "force") return ask("a push that may rewrite history asks by default");
       return refMatches(protectedBranches, action.ref, "might")
         ? ask("pushing to a protected branch asks by default")
         : allow("pushing to a branch that is not protected is allowed by default");

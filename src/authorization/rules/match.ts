@@ -65,10 +65,12 @@ function pushMatches(rule: PushRule, action: PushAction, reading: Reading): bool
     repository === undefined
       ? reading === "might" || rule.push.includes("*")
       : namesMatch(rule.push.map(bare), repository, reading);
+  const covers = (change: string) =>
+    change === action.change || (reading === "might" && change === "update" && action.change === "force");
   return (
     here &&
     isAt(rule.host, action) &&
-    (rule.change?.includes(action.change) ?? true) &&
+    (rule.change?.some(covers) ?? true) &&
     refMatches(rule.branch, action.ref, reading)
   );
 }

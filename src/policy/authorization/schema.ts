@@ -9,7 +9,7 @@ export const SQL_EFFECTS = [
   ...["read", "session", "write", "create"],
   ...["unbounded", "alter", "drop", "truncate", "grant", "opaque"],
 ] as const satisfies SqlEffect[];
-export const CHANGES = ["create", "update", "delete"] as const;
+export const CHANGES = ["create", "update", "force", "delete"] as const;
 
 /** One value or a list of them, as a list. */
 function some<Item extends z.ZodMiniType>(item: Item, error = "expected text, or a list of texts") {

@@ -5,8 +5,9 @@
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
-enum { FIRST_FD = 3, MOST_FDS = 256, MOST_ALLOCATIONS = 1 << 16 };
+enum { FIRST_FD = 3, MOST_FDS = 256, MOST_ALLOCATIONS = 1 << 16, PAGE = 4096, MANY_PAGES = 64 };
 
 struct stream sent;
 static const uint8_t *input, *input_end;
@@ -137,7 +138,13 @@ __attribute__((no_sanitize("address", "undefined"), no_builtin)) static void res
     if (is_saved) *at = *kept;
     else *kept = *at;
   is_saved = true;
-  for (uint64_t *at = __start_helper_bss; at < __stop_helper_bss; at++) *at = 0;
+  /* Most of it is buffers that no input reaches the end of, so whole pages are given back and not written. */
+  for (uint64_t *at = __start_helper_bss; at < __stop_helper_bss;) {
+    size_t pages = (uintptr_t)at % PAGE ? 0 : (__stop_helper_bss - at) * sizeof *at / PAGE;
+    if (pages < MANY_PAGES) *at++ = 0;
+    else if (madvise(at, pages * PAGE, MADV_DONTNEED) < 0) abort();
+    else at += pages * PAGE / sizeof *at;
+  }
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
