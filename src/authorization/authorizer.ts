@@ -4,21 +4,26 @@ import type { Action, Authorize, Question, Ruling, Verdict } from "../policy/act
 import type { Hold } from "./approvals/index.ts";
 import type { Decider } from "./decider.ts";
 import { loggable } from "./loggable.ts";
+import type { Mark, SharedMarks } from "./marks.ts";
 
 const STRICTNESS = { allow: 0, ask: 1, deny: 2 };
+const SHARED = "a run with the same home or MCP client has it";
 
 export class Authorizer {
   readonly #decider: Decider;
   readonly #hold: (hold: Hold) => Promise<Verdict>;
   readonly #record: Recorder;
+  readonly #shared: SharedMarks | undefined;
   /** Each decides again on something that is under way. */
   readonly #ongoing = new Set<() => void>();
 
-  constructor(decider: Decider, hold: (hold: Hold) => Promise<Verdict>, record: Recorder) {
+  constructor(decider: Decider, hold: (hold: Hold) => Promise<Verdict>, record: Recorder, shared?: SharedMarks) {
     this.#decider = decider;
     this.#hold = hold;
     this.#record = record;
-    for (const mark of decider.marks) record({ type: "policy", action: "mark", mark, parent: 1 });
+    this.#shared = shared;
+    this.#marked(decider.marks, { parent: 1 });
+    this.#catchUp();
   }
 
   readonly authorize: Authorize = (question) => {
@@ -30,9 +35,22 @@ export class Authorizer {
   /** Marks the run for what it is about to read. A gate calls it for what passes with no decision, such as a list. */
   readonly observe = (actions: Action[], target: string, parent?: number): void => {
     const marks = actions.flatMap((action) => this.#decider.observe(action));
-    for (const mark of marks) this.#record({ type: "policy", action: "mark", mark, target, parent });
-    if (marks.length > 0) for (const check of this.#ongoing) check();
+    this.#marked(marks, { target, parent });
   };
+
+  /** Takes on what the runs that it shares with have read since it last looked. */
+  #catchUp(): void {
+    if (!this.#shared) return;
+    this.#marked(this.#decider.inherit(this.#shared.read()), { parent: 1, reason: SHARED });
+  }
+
+  #marked(marks: readonly Mark[], cause: { parent?: number; target?: string; reason?: string }): void {
+    for (const mark of marks) {
+      this.#shared?.add(mark);
+      this.#record({ type: "policy", action: "mark", mark, ...cause });
+    }
+    if (marks.length > 0) for (const check of this.#ongoing) check();
+  }
 
   /** For a connection, which could go on sending after the run has read what makes sending unsafe. */
   whileAllowed(action: Action, prior: Ruling, withdrawn: (reason: string) => void): () => void {
@@ -48,6 +66,7 @@ export class Authorizer {
   }
 
   #decide({ actions, prior }: Question): Ruling {
+    this.#catchUp();
     return actions
       .map((action) => this.#decider.decide(action, prior, actions))
       .reduce((worst, ruling) => (STRICTNESS[ruling.effect] > STRICTNESS[worst.effect] ? ruling : worst));

@@ -21,6 +21,8 @@ export interface Decider {
   explain(action: Action, prior?: Ruling, together?: readonly Action[]): Ruling[];
   /** Hears that an action is about to happen. Gives the marks that the run gains by it, which can change rulings. */
   observe(action: Action): Mark[];
+  /** Takes on another run's marks. Gives those that are new. */
+  inherit(marks: Mark[]): Mark[];
   /** What the run has read so far. */
   readonly marks: readonly Mark[];
 }
@@ -79,6 +81,11 @@ export async function createDecider(policy: Policy, run: string, inherited: read
     decide: (action, prior, together) => strictest(explain(action, prior, together)),
     observe(action) {
       const gained = gainedBy(action);
+      marks.add(gained);
+      return gained;
+    },
+    inherit(others) {
+      const gained = others.filter((mark) => !marks.held.includes(mark));
       marks.add(gained);
       return gained;
     },

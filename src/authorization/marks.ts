@@ -11,6 +11,12 @@ import { isAt, ruleMatches } from "./rules/match.ts";
 export const MARKS = ["untrusted", "sensitive"] as const;
 export type Mark = (typeof MARKS)[number];
 
+/** The marks of the runs that this one can pass data to, or get it from. */
+export interface SharedMarks {
+  read(): Mark[];
+  add(mark: Mark): void;
+}
+
 const HELD: Ruling = {
   effect: "ask",
   reason: "the run has read untrusted and sensitive sources, and this can send data out",

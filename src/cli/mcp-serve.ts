@@ -5,6 +5,7 @@ import { Session } from "../mcp/session.ts";
 import { loadPolicy } from "../policy/load.ts";
 import type { Policy, PolicyFlags } from "../policy/types.ts";
 import { parseDuration } from "../policy/units.ts";
+import { clientName } from "../sandbox/owner.ts";
 import { findRun } from "../sandbox/runs.ts";
 import { Sandbox, START } from "../sandbox/sandbox.ts";
 import { onTripwire } from "./alert.ts";
@@ -39,6 +40,7 @@ async function start(policy: Policy, flags: ServeFlags): Promise<Sandbox> {
     // It lives as long as its client does.
     interactive: true,
     continue: flags.continue,
+    client: flags.http ? undefined : clientName(),
     onProgress: complain,
     onApproval: () => complain("an action is held. In a terminal, run: cofferdam approvals --watch"),
     onTripwire,

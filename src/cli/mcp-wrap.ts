@@ -6,6 +6,7 @@ import { loadPolicy } from "../policy/load.ts";
 import { NO_SERVER_NAME, SERVER_NAME } from "../policy/mcp.ts";
 import type { Policy, PolicyFlags } from "../policy/types.ts";
 import { isShown, wrapServer } from "../sandbox/mcp-wrap.ts";
+import { clientName } from "../sandbox/owner.ts";
 import { Sandbox, START } from "../sandbox/sandbox.ts";
 import { objectionTo, realOf } from "../state/workspace/places.ts";
 import { shellWord } from "../text.ts";
@@ -54,7 +55,8 @@ export async function wrap(words: string[], flags: WrapFlags): Promise<number> {
     words,
     flags,
     // It lives as long as its client does.
-    (options) => Sandbox[START](policy, { ...options, interactive: true, continue: flags.continue }),
+    (options) =>
+      Sandbox[START](policy, { ...options, interactive: true, continue: flags.continue, client: clientName() }),
     (box, command, cwd) => {
       complain(
         `run ${box.id} serves the MCP server "${name}"\n` +

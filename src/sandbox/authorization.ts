@@ -3,6 +3,7 @@ import { Approvals } from "../authorization/approvals/index.ts";
 import { Authorizer } from "../authorization/authorizer.ts";
 import { createDecider, type Mark } from "../authorization/decider.ts";
 import { mayBePush } from "../authorization/git/claims.ts";
+import type { SharedMarks } from "../authorization/marks.ts";
 import { type Mask, masking } from "../authorization/masking.ts";
 import type { Recorder } from "../evidence/events.ts";
 import type { AuthorizationPort, GatedRequest, PushPort } from "../policy/ports.ts";
@@ -21,10 +22,11 @@ export async function createAuthorization(
   record: Recorder,
   mask: Mask = String,
   inherited?: readonly Mark[],
+  shared?: SharedMarks,
 ): Promise<Authorization> {
   const approvals = new Approvals({ run, policy, record, mask });
   const decider = await createDecider(policy, run, inherited);
-  const authorizer = new Authorizer(decider, (hold) => approvals.hold(hold), masking(record, mask));
+  const authorizer = new Authorizer(decider, (hold) => approvals.hold(hold), masking(record, mask), shared);
   const { authorize, observe } = authorizer;
   const mcp =
     Object.keys(policy.mcp).length > 0

@@ -29,6 +29,7 @@ export interface LayerOptions extends Pick<MachineEvents, "limit" | "violation">
   cgroups: SandboxCgroups;
   command?: string[];
   inside?: string;
+  client?: string;
   /** The workspace state of the run that this one continues. */
   from?: string;
   /** That run itself. */
@@ -91,10 +92,11 @@ export class Layers {
     const { progress = () => {}, restoration, containment } = this.#options;
     const { tenant, agent, task } = policy;
     await requireFitStorage(this.#directory);
-    const { continues } = this.#options;
+    const { continues, client } = this.#options;
     const marks = continues === undefined ? restoration?.marks : (await import("./marks.ts")).marksOf(continues);
     const mask = (text: string) => this.#broker?.mask(text) ?? text;
-    const authorization = await createAuthorization(id, policy, record, mask, marks);
+    const shared = policy.home || client ? (await import("./shared-marks.ts")).sharedMarks(policy, client) : undefined;
+    const authorization = await createAuthorization(id, policy, record, mask, marks, shared);
     this.#authorization = authorization;
     const broker = await Broker.create({
       policy: policy.credentials,

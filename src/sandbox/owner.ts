@@ -25,6 +25,20 @@ export function ownName(): string {
   return [boot(), namespace(), process.pid, startTime("self")].join("-");
 }
 
+/** The process that feeds our standard input. Launchers such as npx and sh, which only hand that down, are passed over. */
+export function clientName(): string {
+  const inputOf = (pid: number) => {
+    try {
+      return statSync(`/proc/${pid}/fd/0`).ino;
+    } catch {
+      return undefined;
+    }
+  };
+  let pid = process.ppid;
+  while (pid > 1 && inputOf(pid) === inputOf(process.pid)) pid = Number(processStatus(pid)[1]);
+  return nameOf(pid);
+}
+
 /** Undefined for a process in another PID namespace, which cannot be seen from here. */
 export function isAlive(name: string): boolean | undefined {
   const [itsBoot, itsNamespace, pid = "", started] = name.split("-");

@@ -129,6 +129,7 @@ export class Supervisor {
         cgroups,
         command: options.command,
         inside: options.inside,
+        client: options.client,
         from,
         continues: options.continue === undefined ? undefined : findRun(options.continue).id,
         restoration,

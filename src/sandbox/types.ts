@@ -33,6 +33,8 @@ export interface SandboxOptions extends Origin {
   ahead?: boolean;
   /** @internal The workspace is a directory of the server's, and appears at this path. */
   inside?: string;
+  /** @internal The process that it serves over MCP, which can carry data to its other servers. */
+  client?: string;
   /** @internal Sees what the sandbox wrote outside the workspace, once nothing runs any more. */
   beforeCleanUp?(scratch: string): Promise<void>;
 }

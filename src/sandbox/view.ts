@@ -39,11 +39,16 @@ function homePath({ image, root }: Policy, { path, inside }: Workspace): string 
   return /^\/($|(usr|s?bin|lib|etc|run|var\/run|proc|sys|dev)(\/|$))/.test(home) ? `/home/${USER}` : home;
 }
 
-function persistentHome({ tenant, home }: Policy, project: string): string | undefined {
+/** Where the policy's named home lies on the host. */
+export function keptHome({ tenant, home }: Policy, project: string): string | undefined {
   if (!home) return undefined;
   const key = createHash("sha256").update(`${tenant}\0${project}`).digest("hex").slice(0, 16);
-  const directory = join(stateDirectory(), "homes", key, home);
-  mkdirSync(directory, { recursive: true, mode: 0o700 });
+  return join(stateDirectory(), "homes", key, home);
+}
+
+function persistentHome(policy: Policy, project: string): string | undefined {
+  const directory = keptHome(policy, project);
+  if (directory) mkdirSync(directory, { recursive: true, mode: 0o700 });
   return directory;
 }
 

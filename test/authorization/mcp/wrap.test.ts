@@ -13,11 +13,12 @@ const POLL = { timeout: 30_000, interval: 100 };
 const WRAP = ["mcp", "wrap", ...on("container")];
 const policyWith = (authorization) => join(directory({ "p.json": JSON.stringify({ authorization }) }), "p.json");
 
-async function connect(args, cwd) {
-  const env = { COFFERDAM_HOME: STATE, XDG_DATA_HOME: directory() };
+async function connect(args, cwd, { state = STATE, launcher = [] } = {}) {
+  const [command, ...words] = [...launcher, process.execPath, CLI, ...args];
+  const env = { COFFERDAM_HOME: state, XDG_DATA_HOME: directory() };
   const transport = new StdioClientTransport({
-    command: process.execPath,
-    args: [CLI, ...args],
+    command,
+    args: words,
     cwd,
     env,
     stderr: "pipe",
@@ -83,6 +84,27 @@ it("starts from /, and names each call as the cause of what the server then does
       expect(events[parent - 1]).toMatchObject(call);
     }
   }
+});
+
+it("what one server reads holds what another of the same client would send, through a launcher too", async () => {
+  const [workspace, state] = [directory({ "a.txt": "first" }), directory()];
+  const authorization = {
+    allow: [{ mcp: "*" }],
+    untrusted: [{ mcp: "mail", tool: "read_*" }],
+    sensitive: [{ mcp: "payroll", tool: "read_*" }],
+  };
+  const policy = join(
+    directory({ "p.json": JSON.stringify({ authorization, approvals: { timeout: "1s" } }) }),
+    "p.json",
+  );
+  const server = (name, launcher) =>
+    connect([...WRAP, "--name", name, "--policy", policy, "--", FILESYSTEM, workspace], workspace, { state, launcher });
+  const [mail, payroll] = await Promise.all([server("mail", []), server("payroll", ["sh", "-c", '"$@"; true', "sh"])]);
+  const read = async ({ client }) =>
+    textOf(await client.callTool({ name: "read_text_file", arguments: { path: join(workspace, "a.txt") } }));
+  expect([await read(mail), await read(mail), await read(payroll)]).toEqual(["first", "first", "first"]);
+  expect(await read(mail)).toMatch(/cofferdam/i);
+  await Promise.all([mail.close(), payroll.close()]);
 });
 
 it("passes the server's exit code, and points at a path that it could not see", async () => {
