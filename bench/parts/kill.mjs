@@ -72,6 +72,6 @@ export async function kill(stage) {
     ends.push(times.done);
     return times.cut;
   }).finally(() => rmSync(directory, { recursive: true, force: true }));
-  row("until all are destroyed and cleaned up", ends.sort((one, other) => one - other)[ROUNDS >> 1], "ms");
+  row("until all are destroyed and cleaned up", ends.sort((one, other) => one - other)[ends.length >> 1], "ms");
   return [{ name: `${SANDBOXES} sandboxes cut off / srt's start`, ratio: cut / srt, most: 1 }];
 }

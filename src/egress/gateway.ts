@@ -27,8 +27,6 @@ export interface GatewayOptions {
 
 /** One run's only way out. It is handed every connection and DNS query that the workload makes. */
 export class Gateway {
-  /** The trust stores and settings that clients inside need. */
-  readonly setup: GuestSetup;
   /** Settings files that hold registry tokens. The sandbox must not see them. */
   readonly hostPaths: string[];
   /** The made-up addresses, which a restored sandbox remembers. */
@@ -38,6 +36,7 @@ export class Gateway {
   readonly #context: Context;
   readonly #resolver: Resolver;
   readonly #clients = new Sockets();
+  #setup: GuestSetup | undefined;
   #switchboard: Promise<Switchboard> | undefined;
   #board: Switchboard | undefined;
   #closed = false;
@@ -61,16 +60,6 @@ export class Gateway {
     };
     this.names = new NameTable(this.#context.caps.names);
     this.#resolver = new Resolver(this.names, access, record, watch);
-
-    const { authority, upstreamCa } = this.#context;
-    const setups = [
-      guestTrust(authority.certificate, policy.allow.length + policy.ask.length > 0 ? upstreamCa : undefined),
-      ...access.registries.map((registry) => registry.setup),
-    ];
-    this.setup = {
-      env: Object.assign({}, ...setups.map(({ env }) => env)),
-      files: Object.assign({}, ...setups.map(({ files }) => files)),
-    };
     this.registries = access.registries;
     this.hostPaths = access.registries.flatMap((registry) => registry.hostPaths);
     for (const { host, port, secrets } of access.registries.flatMap((registry) => registry.endpoints)) {
@@ -80,6 +69,21 @@ export class Gateway {
 
   static async create(options: GatewayOptions): Promise<Gateway> {
     return new Gateway(options, await Access.create(options.policy));
+  }
+
+  /** The trust stores and settings that clients inside need. The first look makes the CA. */
+  get setup(): GuestSetup {
+    if (this.#setup) return this.#setup;
+    const { authority, upstreamCa, policy } = this.#context;
+    const setups = [
+      guestTrust(authority.certificate, policy.allow.length + policy.ask.length > 0 ? upstreamCa : undefined),
+      ...this.registries.map((registry) => registry.setup),
+    ];
+    this.#setup = {
+      env: Object.assign({}, ...setups.map(({ env }) => env)),
+      files: Object.assign({}, ...setups.map(({ files }) => files)),
+    };
+    return this.#setup;
   }
 
   /** Takes over a paused socket that the workload meant for this address. `cause` is its program's event. It never throws. */

@@ -1,5 +1,6 @@
 /** The only place where the four layers are wired together. */
 import { mkdirSync } from "node:fs";
+import { setImmediate } from "node:timers/promises";
 import { Broker } from "../credentials/index.ts";
 import { Gateway } from "../egress/index.ts";
 import { CofferdamError } from "../errors.ts";
@@ -146,6 +147,8 @@ export class Layers {
     mkdirSync(scratch, 0o700);
     const remote = "hostPaths" in backend;
     const secrets = [...broker.hostPaths, ...gateway.hostPaths, ...(remote ? backend.hostPaths : [])];
+    // The CA is made while other processes look through the workspace. A failure comes again below, where it is used.
+    void attemptAll([() => setImmediate().then(() => gateway.setup)]);
     const workspace = await Workspace.create({
       ...policy.workspace,
       inside: this.#options.inside,

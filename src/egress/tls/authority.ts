@@ -41,19 +41,28 @@ const critical = (id: string, value: Buffer) => sequence(objectId(id), TRUE, oct
 
 /** The CA of one run. Its key exists only in this process's memory, and only this run's sandbox trusts it. */
 export class Authority {
-  /** PEM. */
-  readonly certificate: string;
-  readonly #keys = newKeys();
-  readonly #name: Buffer;
+  readonly #commonName: string;
   readonly #created = Date.now();
+  #ownKeys: Keys | undefined;
+  #certificate: string | undefined;
   #serverKeys: Keys | undefined;
 
   constructor(runId: string) {
-    this.#name = distinguishedName(`Cofferdam run ${runId}`.slice(0, MAX_COMMON_NAME));
-    this.certificate = this.#sign(this.#name, this.#keys, [
+    this.#commonName = `Cofferdam run ${runId}`.slice(0, MAX_COMMON_NAME);
+  }
+
+  get #keys(): Keys {
+    this.#ownKeys ??= newKeys();
+    return this.#ownKeys;
+  }
+
+  /** PEM. */
+  get certificate(): string {
+    this.#certificate ??= this.#sign(distinguishedName(this.#commonName), this.#keys, [
       critical(ID.basicConstraints, sequence(TRUE, integer(Buffer.of(0)))),
       critical(ID.keyUsage, bits(Buffer.of(0b0000_0110), 1)), // keyCertSign, cRLSign
     ]);
+    return this.#certificate;
   }
 
   /** A server's certificate and key for a canonical host name, as PEM. */
@@ -78,7 +87,7 @@ export class Authority {
       tagged(0xa0, integer(Buffer.of(2))), // version 3
       integer(Buffer.concat([Buffer.of(1), randomBytes(16)])),
       algorithm,
-      this.#name,
+      distinguishedName(this.#commonName),
       sequence(time(this.#created - DAY), time(this.#created + LIFETIME)),
       subject,
       keys.publicInfo,
