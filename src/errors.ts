@@ -24,6 +24,9 @@ export class CofferdamError extends Error {
   }
 }
 
+/** What the caller gave is at fault, whatever state the run is in. A server answers it with a 400. */
+export class BadArgument extends CofferdamError {}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -28,7 +28,7 @@ void override_own_modes(void) {
 
 static void attribute(int fd, const char *name, char *value, size_t size) {
   ssize_t length = fgetxattr(fd, name, value, size - 1);
-  if (length < 0 && errno != ENODATA) die("read %s", name);
+  if (length < 0 && errno != ENODATA && errno != ENOTSUP) die("read %s", name);
   value[length < 0 ? 0 : length] = 0;
 }
 

@@ -169,7 +169,8 @@ int walk_main(int argc, char **argv) {
   walk->patterns = next_group(argv + 3);
   walk->uncopied = next_group(walk->patterns);
   index_patterns(walk);
-  MUST(mknod(format("%s/whiteout", argv[2]), S_IFCHR, 0), "make a whiteout in %s", argv[2]);
+  /* Where no overlay will be mounted, the caller has put a stand-in there. */
+  if (mknod(format("%s/whiteout", argv[2]), S_IFCHR, 0) && errno != EEXIST) die("make a whiteout in %s", argv[2]);
   for (char **root = argv + 3; *root; root++)
     visit(walk, AT_FDCWD, *root, *root, add_entry(walk, (struct entry){key_of(*root), 0, S_IFDIR}), stamp);
 

@@ -1,4 +1,4 @@
-import { CofferdamError, messageOf } from "../errors.ts";
+import { BadArgument, messageOf } from "../errors.ts";
 import type { Cause } from "../evidence/cause.ts";
 import type { Question } from "../policy/actions.ts";
 
@@ -16,7 +16,7 @@ export interface ToolCall extends Cause {
   signal?: AbortSignal;
 }
 
-const refusal = (problem: string, fix: string) => new CofferdamError("approval", problem, { fix });
+const refusal = (problem: string, fix: string) => new BadArgument("approval", problem, { fix });
 
 /** JSON would show a Map or an Error as `{}` and NaN as null, and so a rule and a person would judge another call. */
 function faithful(_key: string, value: unknown): unknown {

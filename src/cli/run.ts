@@ -61,11 +61,7 @@ export async function run(words: string[], flags: RunFlags): Promise<number> {
   if (server !== undefined) {
     const { policy, source } = await (await import("../client/policy.ts")).loadRequest(flags.policy, flags);
     const more = { ...origin, source, forgetful: true };
-    return supervise(words, flags, async (options) => {
-      const box = await Sandbox.create({ ...policy, server }, { ...options, ...more });
-      noteShown(box.id);
-      return box;
-    });
+    return supervise(words, flags, (options) => Sandbox.create({ ...policy, server }, { ...options, ...more }));
   }
   if (flags.credential) {
     const fix = "Give --server, or bind it under credentials in the policy file.";
@@ -97,6 +93,7 @@ export async function supervise(
   // A paused program cannot act on a signal, and only `resume` may let it run.
   for (const signal of ENDING) process.on(signal, () => box.paused && box.close());
   try {
+    if (flags.server !== undefined) noteShown(box.id);
     const signal = interruption();
     if (signal) return 128 + constants.signals[signal];
     for (const [inner, host] of Object.entries(box.ports)) complain(`port ${inner} is published at 127.0.0.1:${host}`);

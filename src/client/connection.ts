@@ -15,6 +15,7 @@ const RETRIES = 5;
 /** A server that says nothing must not hang `kill`. These routes wait on a person, a queue or a program. */
 const PATIENCE_MS = 120_000;
 const UNHURRIED: Name[] = ["create", "fork", "snapshot", "authorize", "exec", "feed", "fetch"];
+const FIND_A_RUN = 'Give an id from "cofferdam ps --all", a prefix of only one, or last.';
 
 interface Sending {
   /** For the path's first parameter. */
@@ -84,6 +85,7 @@ export class Connection {
       if (!data) throw this.#stranger(`it answered ${statusCode}`);
       // A rate limit passes by itself, and what it refused has not happened. A quota asks for a longer wait.
       const isBrief = statusCode === 429 && headers["retry-after"] === "1";
+      if (name === "run" && statusCode === 404) data.message += `\n  ${FIND_A_RUN}`;
       if (!isBrief || sending.frames || tries === RETRIES) throw new Refusal(data);
       await sleep(1000);
     }
@@ -93,7 +95,8 @@ export class Connection {
     const route: Route = ROUTES[name];
     const { method, path, inQuery } = placeOf(route);
     if (path.includes(":") && (typeof id !== "string" || !/^[\w-]{1,128}$/.test(id))) {
-      throw new CofferdamError("run", `${printable(`${id}`.slice(0, 64))} is no id`, { fix: "Give one from a list." });
+      const fix = path.includes(":run") ? FIND_A_RUN : "Give one from a list.";
+      throw new CofferdamError("run", `${printable(`${id}`.slice(0, 64))} is no id`, { fix });
     }
     const url = new URL(this.url + path.replace(/:\w+/, id).replace(":session", encodeURIComponent(session)));
     for (const [key, value] of inQuery ? Object.entries(input) : []) {

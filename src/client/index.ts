@@ -1,12 +1,14 @@
 /** `Sandbox.create({ server })`. It is loaded only then. */
 import { Readable } from "node:stream";
 import { CofferdamError } from "../errors.ts";
+import { isWithin } from "../paths.ts";
 import { locateInObject, revealedBelow, toLayer } from "../policy/layer.ts";
 import type { RemotePolicy, Server, Side } from "../sandbox/side.ts";
 import type { SandboxOptions } from "../sandbox/types.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
 import type { Workspace } from "../state/workspace/index.ts";
 import { realOf } from "../state/workspace/places.ts";
+import { readState } from "../state/workspace/state.ts";
 import { printable, shellWord } from "../text.ts";
 import { Connection } from "./connection.ts";
 import { Mirror } from "./mirror.ts";
@@ -21,6 +23,8 @@ export interface RemoteOptions extends SandboxOptions, Pick<Attending, "forgetfu
   /** The policy's file, which `apply` holds back. */
   source?: string;
 }
+
+type RunThere = { connection: Connection; id: string };
 
 /** The user's name and line endings, without which commits inside would fail or differ. */
 function gitVariables({ setup }: Workspace): Record<string, string> {
@@ -50,7 +54,7 @@ async function earlierMirror(connection: Connection, options: SandboxOptions) {
     const found = await findSnapshot(connection, from);
     const mirror = found && Mirror.find(connection, found.id);
     if (mirror) return { mirror, origin: { from: found.id, filesOnly: options.filesOnly } };
-    const problem = found ? "its workspace was not sent from here" : "there is no such snapshot";
+    const problem = found ? "its workspace was not sent from here" : "there is no such snapshot, or it has expired";
     throw new CofferdamError("snapshot", `cannot start from snapshot ${shellWord(from)}: ${problem}`, {
       fix: "Name one that was taken through this state directory.",
     });
@@ -95,10 +99,10 @@ export async function startRemote(given: RemotePolicy, options: RemoteOptions): 
   const mirror = await (earlier?.mirror.copy() ??
     Mirror.create(connection, layout, settings.limits?.disk ?? USUAL_DISK));
   const { workspace, directory } = mirror;
-  const [root, outside] = workspace.roots;
-  const notes = outside
-    ? [`git may not work inside: ${printable(outside.path)} is not sent to a server`]
-    : workspace.notes;
+  const [root] = workspace.roots;
+  const { roots, repository } = readState(directory);
+  const outside = roots[1]?.path ?? (repository && !isWithin(repository.common, path) ? repository.common : undefined);
+  const notes = outside ? [`git may not work inside: ${printable(outside)} is not sent to a server`] : workspace.notes;
   const { trigger, traceparent, interactive } = options;
   const env = { ...gitVariables(workspace), ...asked.env };
   const request = { policy: { ...policy, env }, trigger, traceparent, interactive, attended: true, ...earlier?.origin };
@@ -115,14 +119,28 @@ export async function startRemote(given: RemotePolicy, options: RemoteOptions): 
   return attend(connection, started, mirror, { ...options, notes });
 }
 
+/** A copy of a live run, which need not be this process's. */
+export async function forkRemote({ connection, id }: RunThere, options: RemoteOptions): Promise<Side> {
+  const mirror = Mirror.find(connection, id);
+  if (!mirror) {
+    throw new CofferdamError(
+      "workspace",
+      `cannot fork run ${id}: it has ended, or its workspace was not sent from here`,
+    );
+  }
+  const [started] = await connection.call("fork", { filesOnly: options.filesOnly, attended: true }, { id });
+  if (!started) throw new CofferdamError("run", `${connection.url} started no fork`);
+  return attend(connection, started, await mirror.copy(), options);
+}
+
 export function listSnapshots(server: Server): Promise<Snapshot[]> {
   return new Connection(server).call("snapshots", {});
 }
 
 /** It can be started from wherever the run's workspace was sent from. */
-export async function takeSnapshot({ connection, id }: { connection: Connection; id: string }, how: Takes<"snapshot">) {
+export async function takeSnapshot({ connection, id }: RunThere, how: Takes<"snapshot">) {
   const snapshot = await connection.call("snapshot", how, { id });
-  (await Mirror.find(connection, id)?.copy())?.assign(snapshot.id);
+  (await Mirror.find(connection, id)?.copy())?.assign(snapshot.id, snapshot.expires);
   return snapshot;
 }
 

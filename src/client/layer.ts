@@ -13,10 +13,10 @@ import {
 } from "node:fs";
 import { createServer } from "node:net";
 import { join, relative } from "node:path";
-import { encode, toFields } from "../bytes.ts";
+import { encode } from "../bytes.ts";
 import { isWithin } from "../paths.ts";
 import { at } from "../state/workspace/files.ts";
-import { helper, removeTree } from "../state/workspace/helper.ts";
+import { removeTree } from "../state/workspace/helper.ts";
 import { readState, upperOf, writeState } from "../state/workspace/state.ts";
 import { type Framed, malformed } from "./wire/frames.ts";
 import { isPlainPath, receiveTree } from "./wire/tree.ts";
@@ -56,20 +56,19 @@ export async function replaceLayer(directory: string, budget: number, fetch: Fet
   for (const left of [next, old]) if (existsSync(left)) await removeTree(left);
   mkdirSync(next, 0o700);
   const stamps = new Map<string, string>();
-  const whiteouts = new Set<string>();
+  const deleted: string[] = [];
   const { final = false, replaced = [] } = await receiveTree(frames, next, budget, ({ path, kind, stamp }, place) => {
     if (stamp && (kind === "file" || kind === "same")) stamps.set(path, stamp);
-    if (kind === "absent") whiteouts.add(place);
+    if (kind === "absent") deleted.push(join(state.path, path));
     if (kind === "special") return makeSocket(directory, place);
     if (kind !== "same") return;
     if (stamp === undefined || had.get(path) !== stamp)
       throw malformed("a file that was never sent is called the same");
     return at(`${upper}/${path}`, (source) => linkSync(source, encode(place)));
   });
-  if (whiteouts.size > 0) await helper("take deletions in", ["whiteout"], toFields(whiteouts));
 
   const anew = replaced.filter(isPlainPath).map((path) => join(state.path, path));
-  writeState(directory, { ...state, replaced: [...new Set([...state.replaced, ...anew])] });
+  writeState(directory, { ...state, deleted, replaced: [...new Set([...state.replaced, ...anew])] });
   rmSync(record, { force: true });
   if (existsSync(upper)) renameSync(upper, old);
   renameSync(next, upper);

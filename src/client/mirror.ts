@@ -3,11 +3,12 @@
  * fetched. So `diff` and `apply` are the local ones, and trust the server no more than they trust a workload.
  */
 import { hash, randomUUID } from "node:crypto";
-import { existsSync, linkSync, mkdirSync, rmSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { existsSync, linkSync, mkdirSync, readdirSync, rmSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { stateDirectory } from "../paths.ts";
+import { useState } from "../sandbox/runs.ts";
 import { Contents } from "../state/workspace/contents.ts";
-import { replaceFile } from "../state/workspace/files.ts";
+import { ifPresent, replaceFile } from "../state/workspace/files.ts";
 import { withLock } from "../state/workspace/helper.ts";
 import { type Change, Workspace, type WorkspaceOptions } from "../state/workspace/index.ts";
 import { realOf } from "../state/workspace/places.ts";
@@ -18,10 +19,33 @@ import { replaceLayer } from "./layer.ts";
 import { framesOf } from "./wire/frames.ts";
 
 const GONE = [404, 410];
+/** Longer than any start takes, or two clocks differ. */
+const GRACE_MS = 86_400_000;
 const place = () => join(realOf(stateDirectory()), "remote");
 const newDirectory = () => join(place(), "work", randomUUID());
 /** By server, so that none can pass its run off as another's. */
 const recordOf = ({ url }: Connection, id: string) => join(place(), hash("sha256", url).slice(0, 16), `${id}.json`);
+
+interface Stored {
+  directory: string;
+  budget: number;
+  /** Set for a mirror that holds no work: a snapshot's, or one whose run has yet to start. */
+  expires?: string;
+}
+
+async function removeExpired(connection: Connection): Promise<void> {
+  const records = dirname(recordOf(connection, ""));
+  for (const name of ifPresent(() => readdirSync(records))?.filter((each) => each.endsWith(".json")) ?? []) {
+    try {
+      const { directory, expires } = readVersioned<Stored>(join(records, name));
+      if (!(Date.parse(expires ?? "") + GRACE_MS < Date.now())) continue;
+      await Workspace.discard(directory);
+      rmSync(join(records, name));
+    } catch {
+      // It is another release's, or another process is removing it.
+    }
+  }
+}
 
 export class Mirror {
   readonly directory: string;
@@ -39,17 +63,20 @@ export class Mirror {
   }
 
   static async create(connection: Connection, options: Omit<WorkspaceOptions, "directory">, budget: number) {
+    useState(["remote"]);
+    await removeExpired(connection);
     const directory = newDirectory();
-    const workspace = await Workspace.create({ ...options, directory });
+    const workspace = await Workspace.create({ ...options, directory, unmounted: true });
+    const mirror = new Mirror(connection, directory, budget, workspace).#unassigned();
     await workspace.watch();
-    return new Mirror(connection, directory, budget, workspace);
+    return mirror;
   }
 
   /** Of a run or a snapshot, if its workspace was sent from here and something of it may yet be applied. */
   static find(connection: Connection, id: string): Mirror | undefined {
     const file = recordOf(connection, id);
     if (!existsSync(file)) return undefined;
-    const { directory, budget } = readVersioned<{ directory: string; budget: number }>(file);
+    const { directory, budget } = readVersioned<Stored>(file);
     return Workspace.exists(directory) ? new Mirror(connection, directory, budget).#named(id) : undefined;
   }
 
@@ -58,11 +85,18 @@ export class Mirror {
     return this;
   }
 
-  /** Lets later commands find it by that id. */
-  assign(id: string): this {
+  /** So that a start which is interrupted leaves nothing for good. */
+  #unassigned(): this {
+    return this.assign(basename(this.directory), new Date().toISOString());
+  }
+
+  /** Lets later commands find it by that id, and no longer by the one before. */
+  assign(id: string, expires?: string): this {
     const file = recordOf(this.#connection, id);
     mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
-    replaceFile(file, JSON.stringify({ version: 1, directory: this.directory, budget: this.#budget }), true);
+    // First, or a crash could leave work under a record that expires.
+    if (this.#id && this.#id !== id) rmSync(recordOf(this.#connection, this.#id), { force: true });
+    replaceFile(file, JSON.stringify({ version: 1, directory: this.directory, budget: this.#budget, expires }), true);
     return this.#named(id);
   }
 
@@ -71,7 +105,7 @@ export class Mirror {
     return withLock(this.directory, async () => {
       await settleJournal(this.directory);
       const directory = newDirectory();
-      const { ended: _, journal: __, ...state } = readState(this.directory);
+      const { ended: _, journal: __, deleted: ___, ...state } = readState(this.directory);
       mkdirSync(join(directory, "kept"), { recursive: true, mode: 0o700 });
       for (const n of state.roots.keys()) mkdirSync(upperOf(directory, n));
       for (const name of ["manifest", "early"]) {
@@ -82,7 +116,7 @@ export class Mirror {
         if (base.type === "file" && !base.changed) state.bases[path] = (await contents.keep(base)) ?? { type: "lost" };
       }
       writeState(directory, state);
-      return new Mirror(this.#connection, directory, this.#budget);
+      return new Mirror(this.#connection, directory, this.#budget).#unassigned();
     });
   }
 

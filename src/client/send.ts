@@ -22,6 +22,7 @@ function* entryAt(source: Source, path: string, isMasked: boolean): Generator<Bu
   // Nobody has looked for secrets in what came after the walk.
   if (!source.manifest.find(real)) return;
   const cover = isMasked ? statOf(masked) : undefined;
+  if (cover?.isSymbolicLink()) return;
   const status = cover ?? statOf(real);
   const mode = Number(status?.mode) & 0o777;
   if (status?.isSymbolicLink()) yield entryFrame({ path, kind: "symlink", target: linkTarget(real) });

@@ -45,16 +45,15 @@ export async function attend(connection: Connection, started: Started, mirror: M
   const { id } = started;
   const began = performance.now();
   const log: RunEvent[] = [];
+  const everHeld = new Set<string>();
   mirror.assign(id);
 
   async function answer(reference: string, given: ApprovalAnswer): Promise<void> {
     checkAnswer(given);
     await session.sync();
     // The key may answer for the whole tenant, but this object speaks for one run.
-    const held = findId(
-      reference,
-      session.held.map((approval) => approval.id),
-    );
+    const ids = session.held.map((approval) => approval.id);
+    const held = everHeld.has(reference) ? reference : findId(reference, ids);
     if (held === undefined) throw notHeld(reference);
     const { by: _, ...rest } = given;
     await connection.call("answer", rest, { id: held }).finally(() => session.sync());
@@ -63,6 +62,7 @@ export async function attend(connection: Connection, started: Started, mirror: M
   function hear(events: RunEvent[]): void {
     for (const event of events) {
       if (!how.forgetful) log.push(event);
+      if (!how.forgetful && event.type === "approval") everHeld.add(`${event.id}`);
       const alert = event.type === "tripwire" && s.alert.safeParse(event).data;
       if (alert) queueMicrotask(() => how.onTripwire?.(alert as Alert));
     }
@@ -109,7 +109,7 @@ export async function attend(connection: Connection, started: Started, mirror: M
     spawn(command, { cwd, env, terminal, parent, trigger, traceparent }) {
       if (!session.paused)
         return session.spawn({ argv: command as string[], cwd, env, terminal, parent, trigger, traceparent });
-      throw new CofferdamError("run", `run ${id} is paused`, { fix: "Let it go on with resume." });
+      throw new CofferdamError("run", `run ${id} is paused`, { fix: `Let it go on: cofferdam resume ${id}` });
     },
     allow: async (rule) => void (await call("allow", { rule })),
     async authorize({ signal, ...asked }) {
@@ -132,7 +132,7 @@ export async function attend(connection: Connection, started: Started, mirror: M
     setPaused: async (paused) => void (await call(paused ? "pause" : "resume", {})),
     async snapshot({ expires, filesOnly }) {
       const snapshot = await call("snapshot", { expires, filesOnly });
-      (await mirror.copy()).assign(snapshot.id);
+      (await mirror.copy()).assign(snapshot.id, snapshot.expires);
       return snapshot;
     },
     async fork(count, filesOnly) {

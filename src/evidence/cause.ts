@@ -1,6 +1,6 @@
 /** What a caller says led to a step. It is checked before it is logged. */
 import { hash } from "node:crypto";
-import { CofferdamError } from "../errors.ts";
+import { BadArgument } from "../errors.ts";
 import type { EventInput } from "./events.ts";
 import type { EventLog } from "./log.ts";
 
@@ -27,7 +27,7 @@ export interface Step extends Cause {
 /** Throws if one of the texts holds a real credential. */
 type SecretGuard = (texts: readonly string[]) => void;
 
-const refusal = (problem: string, fix: string) => new CofferdamError("run", problem, { fix });
+const refusal = (problem: string, fix: string) => new BadArgument("run", problem, { fix });
 
 export function parseTraceparent(text: unknown): { trace: string; span: string; flags: string } | undefined {
   const [, version, trace, span, flags, more] = (typeof text === "string" && TRACEPARENT.exec(text.trim())) || [];

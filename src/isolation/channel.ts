@@ -1,5 +1,5 @@
 import type { Readable, Writable } from "node:stream";
-import { CofferdamError, messageOf } from "../errors.ts";
+import { BadArgument, messageOf } from "../errors.ts";
 import {
   EMPTY,
   encodeFrame,
@@ -42,14 +42,14 @@ interface Conversation {
 
 function encodeRequest({ argv, cwd, env, terminal }: SpawnRequest): Buffer {
   const variables = Object.entries(env).map(([name, value]) => `${name}=${value}`);
-  if (argv.length === 0) throw new CofferdamError("run", "the command is empty");
+  if (argv.length === 0) throw new BadArgument("run", "the command is empty");
   if ([cwd, ...argv, ...variables].some((word) => word.includes("\0"))) {
-    throw new CofferdamError("run", "a command, its directory and its environment cannot hold a NUL byte");
+    throw new BadArgument("run", "a command, its directory and its environment cannot hold a NUL byte");
   }
   const screen = [terminal?.columns ?? 0, terminal?.rows ?? 0, terminal?.separateErrors ? "1" : ""];
   const request = encodeWords([cwd, ...screen, argv.length, ...argv, ...variables]);
   if (request.length <= LARGEST_REQUEST) return request;
-  throw new CofferdamError("run", "the command and its environment are larger than 4MiB", {
+  throw new BadArgument("run", "the command and its environment are larger than 4MiB", {
     fix: "Pass the data in a file or on standard input.",
   });
 }

@@ -1,5 +1,5 @@
 import { finished } from "node:stream/promises";
-import { CofferdamError } from "../errors.ts";
+import { BadArgument, CofferdamError } from "../errors.ts";
 import type { SandboxProcess } from "../isolation/index.ts";
 import { formatSize, parseDuration } from "../policy/units.ts";
 import type { ExecOptions } from "./types.ts";
@@ -13,7 +13,7 @@ const LONGEST_TIMER = 2 ** 31 - 1;
 function milliseconds(timeout: string | number): number {
   const value = typeof timeout === "number" ? timeout : parseDuration(timeout);
   if (value !== undefined && value > 0 && value <= LONGEST_TIMER) return value;
-  throw new CofferdamError("run", `${timeout} is no timeout`, { fix: 'Give one such as "30s", of at most 24 days.' });
+  throw new BadArgument("run", `${timeout} is no timeout`, { fix: 'Give one such as "30s", of at most 24 days.' });
 }
 
 /** Runs a program to its end, and keeps what it prints. */

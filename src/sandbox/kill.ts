@@ -32,7 +32,7 @@ export interface KillOptions {
   reason?: string;
   /** On whose behalf, such as `dashboard`. The log names the account and the process in any case. */
   by?: string;
-  /** @internal Spares the runs that no server started. */
+  /** @internal For a server's client: it spares the runs that no server started, and the log names `by` alone. */
   hosted?: boolean;
   /** @internal The order as a replica has passed it on. */
   relayed?: KillOrder & { shared: number };
@@ -77,8 +77,12 @@ function whoAmI(by: string | undefined): string {
   return by ? `${by}, for ${own}` : own;
 }
 
-export function orderOf({ by, reason }: KillOptions): KillOrder {
-  return { by: whoAmI(by?.slice(0, 200)), reason: reason?.slice(0, 1000), time: new Date().toISOString() };
+export function orderOf({ by, reason, hosted }: KillOptions): KillOrder {
+  return {
+    by: hosted && by ? by : whoAmI(by?.slice(0, 200)),
+    reason: reason?.slice(0, 1000),
+    time: new Date().toISOString(),
+  };
 }
 
 /** Whether the supervisor replied. To a request that it does not know, such as `ping`, it replies with an error. */

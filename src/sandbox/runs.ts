@@ -119,12 +119,21 @@ export function createRun(record: LiveRecord, listener: LogOwner): { claim: Clai
 }
 
 function claimDirectory(claim: Claim, record: LiveRecord): void {
-  try {
-    for (const name of ["live", "runs"]) mkdirSync(join(stateDirectory(), name), { recursive: true, mode: 0o700 });
-    // Whoever owns these could read the log's key, or swap a directory that we are about to mount.
-    if (lstatSync(join(stateDirectory(), "runs")).uid !== process.geteuid?.()) throw new Error("it is another user's");
+  useState(["live", "runs"], () => {
     writeFileSync(claimPath(claim), JSON.stringify(record), { mode: 0o600, flag: "wx" });
     mkdirSync(runDirectory(claim.id), 0o700);
+  });
+}
+
+/** Makes these directories in the state directory, and then writes there. */
+export function useState(names: string[], write = () => {}): void {
+  try {
+    for (const path of names.map((name) => join(stateDirectory(), name))) {
+      mkdirSync(path, { recursive: true, mode: 0o700 });
+      // Whoever owns these could read the log's key, or swap a directory that we are about to mount.
+      if (lstatSync(path).uid !== process.geteuid?.()) throw new Error("it is another user's");
+    }
+    write();
   } catch (cause) {
     throw new CofferdamError("log", `cannot use the state directory ${stateDirectory()}: ${messageOf(cause)}`, {
       fix: isDiskFull(cause) ? "Free some space there." : "Set COFFERDAM_HOME to a directory of your own.",

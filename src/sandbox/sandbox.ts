@@ -92,6 +92,11 @@ export class Sandbox implements AsyncDisposable {
     return new Sandbox(await startLocal(resolved, options));
   }
 
+  /** @internal */
+  static around(side: Side): Sandbox {
+    return new Sandbox(side);
+  }
+
   /** The snapshots that have not expired, oldest first. */
   static async snapshots({ tenant, server }: Shelf = {}): Promise<Snapshot[]> {
     if (server !== undefined) return (await import("../client/index.ts")).listSnapshots(server);

@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { CofferdamError, isDiskFull, messageOf } from "../errors.ts";
+import { BadArgument, CofferdamError, isDiskFull, messageOf } from "../errors.ts";
 import type { Decoy } from "../evidence/tripwires/decoys.ts";
 import { holdGuest } from "../isolation/answer.ts";
 import { GUEST_PROTOCOL } from "../isolation/frames.ts";
@@ -49,7 +49,7 @@ export async function machineOf(policy: Policy, roots: { path: string }[]): Prom
 function lifeOf(expires: string | number = DAY): number {
   const life = typeof expires === "number" ? expires : parseDuration(expires);
   if (life !== undefined && life > 0 && life <= LONGEST_LIFE) return life;
-  throw new CofferdamError("snapshot", `a snapshot cannot expire after ${shellWord(`${expires}`)}`, {
+  throw new BadArgument("snapshot", `a snapshot cannot expire after ${shellWord(`${expires}`)}`, {
     fix: "Give a duration such as 30m or 7d, of at most 365d.",
   });
 }

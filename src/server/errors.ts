@@ -1,4 +1,4 @@
-import { CofferdamError, type ErrorCode } from "../errors.ts";
+import { BadArgument, CofferdamError, type ErrorCode } from "../errors.ts";
 import { stateDirectory } from "../paths.ts";
 
 /** A refusal or failure with the HTTP status that tells a client so. Throw one from any route. */
@@ -50,5 +50,8 @@ export function toServerError(error: unknown): ServerError {
     return new ServerError(500, "the server failed unexpectedly; its log has the cause", { cause: error });
   }
   const message = error.message.replaceAll(stateDirectory(), "$COFFERDAM_HOME");
-  return new ServerError(STATUS[error.code], message, { kind: error.code, cause: error });
+  return new ServerError(error instanceof BadArgument ? 400 : STATUS[error.code], message, {
+    kind: error.code,
+    cause: error,
+  });
 }

@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { held, outcomes, PATIENT } from "../support/approvals.ts";
 import { startUpstream } from "../support/upstream.ts";
-import { CLI, cli, directory, logOf, on, pods, STATE, sandbox, startCli, TIERS } from "./harness.ts";
+import { CLI, cli, directory, logOf, on, pods, STATE, sandbox, startCli, TIERS, target } from "./harness.ts";
 
 const api = await startUpstream({ protocol: "http" });
 const egress = { ...api.egress, allow: [`GET ${api.authority}`], ask: [`POST ${api.authority}`] };
@@ -38,7 +38,8 @@ describe.each(TIERS)("on %s", (tier) => {
     const events = box.events();
     const [approval, ...others] = outcomes(events).filter(({ id }) => id === first.id);
     expect(others).toEqual([]);
-    expect(approval).toMatchObject({ decision: "allow", via: "cli", by: expect.any(String), parent: first.seq });
+    const via = target.isServer ? "api" : "cli";
+    expect(approval).toMatchObject({ decision: "allow", via, by: expect.any(String), parent: first.seq });
     expect(events.find(({ parent }) => parent === approval.seq)).toMatchObject({ type: "egress", decision: "allow" });
   });
 
@@ -104,7 +105,8 @@ describe.each(TIERS)("on %s", (tier) => {
     expect((await run.done).stderr).not.toContain(id.slice(0, 8));
 
     expect((await cli(["approve", id])).exitCode).toBe(125);
-    expect(outcomes(await logOf(runId))).toMatchObject(way === "kill" ? [{ id, decision: "deny", via: "end" }] : []);
+    const isSupervised = way === "kill" || target.isServer;
+    expect(outcomes(await logOf(runId))).toMatchObject(isSupervised ? [{ id, decision: "deny", via: "end" }] : []);
     await expect.poll(async () => (await cli(["ps", "--json"])).stdout, PATIENT).not.toContain(runId);
     expect(received()).toEqual([]);
   });

@@ -5,7 +5,7 @@ import { brotliCompressSync, deflateSync, gzipSync } from "node:zlib";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { PRINT_EVERYTHING, textBelow } from "../support/text-below.ts";
 import { startUpstream } from "../support/upstream.ts";
-import { cli, directory, on, processesOf, STATE, sandbox, TIERS } from "./harness.ts";
+import { cli, directory, on, processesOf, STATE, sandbox, TIERS, target } from "./harness.ts";
 
 const SECRET = "made-up-secret-4c1d9e7b52a0";
 const FILE_SECRET = "made-up-file-secret-83f6d2";
@@ -63,14 +63,17 @@ describe.each(TIERS)("on %s", (tier) => {
   const status = (words) => out(`curl -s -o /dev/null -w '%{http_code}' ${words}`);
 
   beforeAll(async () => {
-    const path = directory({ "notes/plain.txt": FILE_SECRET, "notes/control.txt": "made-up-control" });
+    const control = { "notes/control.txt": "made-up-control" };
+    const keys = directory({ "notes/plain.txt": FILE_SECRET, ...control });
+    // A server's secrets are in no client's workspace.
+    const path = target.isServer ? directory(control) : keys;
     const inspected = [api.url, plain.url, impostor.url, unbound, narrow].map((url) => new URL(url).host);
     const allow = [...inspected, `tcp://${tunnelled}`, `tcp://relayed.example.test:${api.port}`];
     const pin = Object.fromEntries(allow.map((rule) => [/(\w+\.example\.test)/.exec(rule)[1], "127.0.0.1"]));
     const credentials = {
       API_KEY: { from: "env:TEST_KEY", hosts: [api.authority, plain.authority, impostor.authority, tunnelled] },
       FILE_KEY: {
-        from: `file:${path}/notes/plain.txt`,
+        from: `file:${keys}/notes/plain.txt`,
         hosts: [new URL(narrow).host],
         methods: ["GET"],
         paths: ["/v1/**"],

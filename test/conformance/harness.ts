@@ -16,7 +16,12 @@ export const TIERS = process.env.COFFERDAM_TEST_TIERS?.split(",") ?? ["container
 /** test/kubernetes/conformance.ts fills it in, when every sandbox is a pod. */
 export const pods: { processesOf?: (id: string) => string[] } = {};
 /** test/server/api/conformance.ts replaces these, when every sandbox is a server's. */
-export const target = { policy: (policy) => policy, command: (args, _options) => args, close: async () => {} };
+export const target = {
+  isServer: false,
+  policy: (policy) => policy,
+  command: (args, options) => ({ args, options }),
+  close: async () => {},
+};
 export const IS_ROOT = process.getuid?.() === 0;
 export const CLI = fileURLToPath(new URL("../../dist/cofferdam.cjs", import.meta.url));
 
@@ -49,7 +54,12 @@ const children = new Set<import("node:child_process").ChildProcess>();
  * test or, with `shared` (for `beforeAll`), after the file.
  */
 export async function sandbox(tier, policy = {}, { shared = false, ...options } = {}) {
-  const whole = { profile: "trusted", isolation: tier, ...policy, workspace: { path: directory(), ...policy.workspace } };
+  const whole = {
+    profile: "trusted",
+    isolation: tier,
+    ...policy,
+    workspace: { path: directory(), ...policy.workspace },
+  };
   const box = await Sandbox.create(target.policy(whole), options);
   boxes[shared ? "file" : "test"].push(box);
   return Object.assign(box, { sh: (script, execOptions?) => box.exec(["sh", "-c", script], execOptions) });
@@ -79,7 +89,10 @@ export function start([program, ...args], { cwd = scratch, env = {}, input = und
 }
 
 /** Starts the built command. `input: null` leaves its stdin open. */
-export const startCli = (args, options?) => start([process.execPath, CLI, ...target.command(args, options)], options);
+export function startCli(...given) {
+  const { args, options } = target.command(...given);
+  return start([process.execPath, CLI, ...args], options);
+}
 /** Runs the built command to its end. */
 export const cli = (args, options?) => startCli(args, options).done;
 

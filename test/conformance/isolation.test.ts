@@ -5,7 +5,7 @@ import { createServer } from "node:net";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { directory, IS_ROOT, processesOf, STATE, sandbox, start, TIERS } from "./harness.ts";
+import { directory, IS_ROOT, processesOf, STATE, sandbox, start, TIERS, target } from "./harness.ts";
 
 const outside = (script) => start(["sh", "-c", script]).done;
 const connectTo = (family, address) =>
@@ -56,7 +56,7 @@ describe.each(TIERS)("on %s", (tier) => {
     vi.stubEnv("HOME", home).stubEnv("PATH", `${home}/bin:${home}/.nvm/v1/bin:/usr/bin:/bin:${path}`);
     await serve(join(home, ".nvm/v1/lib/socket"));
     const own = await sandbox(tier);
-    expect(await own.sh("ls ~/.nvm/v1/bin; echo $PATH | cut -d: -f1")).toMatchObject({
+    expect(await own.sh(`ls ${target.isServer ? home : "~"}/.nvm/v1/bin; echo $PATH | cut -d: -f1`)).toMatchObject({
       stdout: `tool\n${home}/.nvm/v1/bin\n`,
     });
     for (const file of [".ssh/id", "bin/tool", ".nvm/v1/etc/npmrc"]) await expectClosed(`cat ${home}/${file}`, own);
@@ -113,7 +113,8 @@ describe.each(TIERS)("on %s", (tier) => {
     const { stdout } = await box.sh(
       "for d in . ~ /tmp /var/tmp /dev/shm / /usr /usr/bin /etc /.cofferdam /run; do touch $d/probe 2>/dev/null && echo $d; done",
     );
-    expect(stdout.split("\n")).toEqual([".", homedir(), "/tmp", "/var/tmp", "/dev/shm", ""]);
+    const home = target.isServer ? "/home/agent" : homedir();
+    expect(stdout.split("\n")).toEqual([".", home, "/tmp", "/var/tmp", "/dev/shm", ""]);
   });
 
   test("the workload holds no capability and cannot gain one", async () => {

@@ -4,7 +4,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { beforeAll, describe, expect, test } from "vitest";
-import { CLI, directory, sandbox, start, TIERS } from "./harness.ts";
+import { CLI, directory, sandbox, start, TIERS, target } from "./harness.ts";
 
 describe.each(TIERS)("on %s", (tier) => {
   let box: Awaited<ReturnType<typeof sandbox>>;
@@ -126,7 +126,7 @@ describe.each(TIERS)("on %s", (tier) => {
 
   test("a program that uses the library exits by itself once it has closed its sandbox", async () => {
     const script = `import { Sandbox } from ${JSON.stringify(join(CLI, "../index.js"))};
-      const box = await Sandbox.create({ profile: "trusted", isolation: "${tier}" });
+      const box = await Sandbox.create(${JSON.stringify(target.policy({ profile: "trusted", isolation: tier }))});
       process.stdout.write((await box.exec(["echo", "hello"])).stdout);
       await box[Symbol.asyncDispose]();`;
     const { done } = start([process.execPath, "--input-type=module", "-e", script], { cwd: directory() });

@@ -1,4 +1,4 @@
-import { CofferdamError } from "../../errors.ts";
+import { BadArgument, CofferdamError } from "../../errors.ts";
 import { parseDuration } from "../../policy/units.ts";
 import { printable } from "../../text.ts";
 import type { ApprovalAnswer } from "./types.ts";
@@ -15,7 +15,7 @@ export interface Answer {
   span?: number;
 }
 
-const refusal = (problem: string, fix: string) => new CofferdamError("approval", problem, { fix });
+const refusal = (problem: string, fix: string) => new BadArgument("approval", problem, { fix });
 
 function words(name: string, text: unknown): string | undefined {
   if (text === undefined || text === "") return undefined;
@@ -58,8 +58,9 @@ export function findId(reference: string, ids: Iterable<string>): string | undef
 
 export function notHeld(reference: string, outcome?: string): CofferdamError {
   const why = outcome ?? "its run has ended, or the id is wrong";
-  return refusal(
+  return new CofferdamError(
+    "approval",
     `${printable(reference.slice(0, 64))} is not held (${why}), so this answer did nothing`,
-    "See what is held: cofferdam approvals",
+    { fix: "See what is held: cofferdam approvals" },
   );
 }

@@ -4,11 +4,11 @@ import { CofferdamError } from "../../errors.ts";
 import { append } from "./shared.ts";
 
 const REMOTE = [
-  ...["run", "exec", "allow", "pause", "resume", "snapshot", "snapshot list", "snapshot remove"],
+  ...["run", "exec", "allow", "pause", "resume", "fork", "snapshot", "snapshot list", "snapshot remove"],
   ...["ps", "diff", "apply", "discard", "log", "log verify", "radius", "ui", "approvals", "approve", "deny", "kill"],
 ];
 /** With the variable set, whoever types one of these means the server, and it must not happen here instead. */
-const LOCAL = ["fork", "revoke", "mcp", "log export", "log prune"];
+const LOCAL = ["revoke", "mcp", "log export", "log prune"];
 
 const commandAt = (root: Command, path: string) =>
   path

@@ -62,7 +62,7 @@ export const ROUTES = {
     at: "GET /runs/:run/events",
     needs: "read",
     summary: "A page of the log",
-    takes: strictObject({ after: whole, cursor: whole, limit: whole }),
+    takes: strictObject({ after: whole, cursor: whole, limit: optional(z.int().check(z.gte(1))) }),
     gives: s.eventPage,
   },
   stream: {
@@ -83,7 +83,7 @@ export const ROUTES = {
     at: "GET /runs/:run/verification",
     needs: "read",
     summary: "Whether the log is as it was written",
-    takes: strictObject({ anchor: optional(text) }),
+    takes: strictObject({ anchor: optional(text.check(z.regex(/^[\da-f]{64}$/))) }),
     gives: s.verification,
   },
   radius: { at: "GET /runs/:run/radius", needs: "read", summary: "The blast radius", gives: s.radius },

@@ -86,6 +86,7 @@ export async function readView(directory: string, state: State, baseline: Baseli
     if (root.borrowed) continue;
     for (const found of await scan(view, upperOf(directory, n), root.path, state)) detached.push(found);
   }
+  for (const path of state.deleted ?? []) view.versions.set(path, ABSENT);
   const covered = [...view.versions].filter(([, { type }]) => type !== "directory" && type !== "special");
   for (const { path, lower } of detached) if (lower) await showThrough(view, baseline, path, lower);
   const done = new Set<string>();

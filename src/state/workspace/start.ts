@@ -1,5 +1,5 @@
 /** Lays out a new run's workspace. This is on the path of every start, so it loads little. */
-import { chmodSync, mkdirSync, statSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { isWithin } from "../../paths.ts";
 import type { GuestSetup } from "../../policy/ports.ts";
@@ -62,6 +62,7 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
   const isShown = (file: string) => paths.some((root) => isWithin(file, root));
   const mounts = mountsBelow("the workspace", paths);
   const stamp = String(BigInt(Date.now() + 1) * 1_000_000n);
+  if (options.unmounted) symlinkSync("hidden", join(directory, "whiteout"));
   const walking = walk(directory, paths, stamp);
   const reading = readGitSettings(path, layout.repository?.top ?? path, inside !== undefined);
   const walked = await walking;

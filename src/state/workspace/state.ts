@@ -51,6 +51,8 @@ export interface State {
   bases: Record<string, Version>;
   /** Paths that were applied from the live upper layer. */
   applied: string[];
+  /** In place of whiteouts, where the upper layer is fetched from a server. */
+  deleted?: string[];
   /** Git directories that the sandbox deleted and made anew. */
   replaced: string[];
   /** The journal of the last apply that completed. */

@@ -172,7 +172,8 @@ export class Workspace {
   #isUntouched(state: State): boolean {
     // A continued run that never started has only what the earlier one still holds.
     if (state.from && hasState(state.from)) return true;
-    if (state.ended || state.applied.length > 0 || existsSync(journalOf(this.#directory))) return false;
+    if (state.ended || state.applied.length > 0 || state.deleted?.length || existsSync(journalOf(this.#directory)))
+      return false;
     return state.roots.every((_, n) => !ifPresent(() => readdirSync(upperOf(this.#directory, n)))?.length);
   }
 
