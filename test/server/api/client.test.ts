@@ -156,6 +156,7 @@ test("whoever means a server never gets a sandbox here", async () => {
   vi.stubEnv("COFFERDAM_API_KEY", "");
   const create = (where) => Sandbox.create({ ...CONTAINER, server: where, workspace: { path: directory() } });
   await expect(create(undefined)).rejects.toThrow("no plain URL");
+  await expect(Sandbox.create(CONTAINER, { server: server.url })).rejects.toThrow("server is no option");
   await expect(create(server.url)).rejects.toThrow("COFFERDAM_API_KEY");
   await expect(create({ url: server.url, key: "wrong" })).rejects.toThrow("unknown or revoked");
   // Making one connects to nothing.

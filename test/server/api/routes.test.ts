@@ -287,13 +287,7 @@ describe("the host", () => {
   test("no text in any route's path, query or body is read, expanded or run there", async () => {
     const { id: run } = await must("admin", "create");
     await sh(run, `ln -s ${canary} link; ln -s ${host} directory`);
-    const words = [
-      canary,
-      `${"../".repeat(12)}${canary}`,
-      "directory/canary",
-      "env:HOST_VARIABLE",
-      `$(${command})`,
-    ];
+    const words = [canary, `${"../".repeat(12)}${canary}`, "directory/canary", "env:HOST_VARIABLE", `$(${command})`];
     const document = await must("viewer", "openapi");
     let tried = 0;
     for (const { operationId: name, parameters, requestBody } of Object.values(document.paths).flatMap(Object.values)) {
