@@ -28,7 +28,7 @@ export async function takeBack(lives: Lives, found: Hosted): Promise<void> {
 
 export class Stranded {
   readonly #lives: Lives;
-  #heeded = 0;
+  #heeded = "";
 
   constructor(lives: Lives) {
     this.#lives = lives;
@@ -87,7 +87,7 @@ export class Stranded {
   }
 
   /** Every replica does this again and again, so it also mends whatever a dying one wrote last. */
-  async reap(): Promise<void> {
+  async reap(alive: string[]): Promise<void> {
     const { records, kills } = this.#lives;
     for (const hosted of await records.away("owned")) {
       if (hosted.state === "starting") await records.forget(hosted);
@@ -99,12 +99,13 @@ export class Stranded {
     for (const hosted of await records.away("due")) {
       await this.end(hosted, "timeout", `its time ran out while its replica was away. ${whereWorkIs(hosted)}`);
     }
-    const { count } = kills;
-    for (const hosted of count === this.#heeded ? [] : await records.away("paused")) {
+    // An order may have come before its replica was known to be away.
+    const news = [kills.count, ...alive].join();
+    for (const hosted of news === this.#heeded || kills.count === 0 ? [] : await records.away("paused")) {
       const killed = kills.against(hosted);
       if (killed) await this.end(hosted, "killed", `${killed}. ${whereWorkIs(hosted)}`);
     }
-    this.#heeded = count;
+    this.#heeded = news;
   }
 }
 

@@ -53,7 +53,8 @@ export class Hop {
       else if (lane === "call") outgoing.end(JSON.stringify(await answer(calls, incoming)));
       else outgoing.destroy();
     };
-    this.listener = Object.assign(createServer(options, handle), { keepAliveTimeout: 65_000 });
+    // To close an idle connection could cross with a request, which is never sent twice.
+    this.listener = Object.assign(createServer(options, handle), { keepAliveTimeout: 0 });
     routeUpgrades(this.listener, handle);
   }
 

@@ -169,8 +169,10 @@ export class Replica implements Whereabouts {
     const peer = this.#elsewhere.get(c.var.caller);
     if (!peer || c.env.outgoing.headersSent) return;
     // Assigned over another, a response would take that one's headers.
+    c.header("Retry-After", undefined);
+    const passed = await this.#pass(c, peer);
     c.res = undefined;
-    c.res = await this.#pass(c, peer);
+    c.res = passed;
   };
 
   operator(tenant: string, fleet: Fleet, local: Operator): Operator {

@@ -81,10 +81,12 @@ export class Reaper {
   }
 
   async reap(fleet: Fleet): Promise<void> {
-    const dead = this.#member.database.deleteFrom("replicas").where("expires", "<", NOW).returning("home");
+    const { database } = this.#member;
+    const dead = database.deleteFrom("replicas").where("expires", "<", NOW).returning("home");
     for (const { home } of await dead.execute()) report(`the replica ${home} has let its lease run out, and is reaped`);
     await this.sealLogs();
     await this.#removeRemains();
-    await fleet.stranded.reap();
+    const alive = await database.selectFrom("replicas").select("id").orderBy("id").execute();
+    await fleet.stranded.reap(alive.map(({ id }) => id));
   }
 }

@@ -123,7 +123,7 @@ describe("when a replica is killed", () => {
   });
 
   test("a copy that was changed in the database does not verify", async () => {
-    await shared.sql(`update events set line = replace(line, 'default', 'another') where run = '${paused.run}'`);
+    await shared.sql(`update events set line = replace(line, 'timeout', 'changed') where run = '${paused.run}'`);
     expect(await survivor.verify(paused.run)).toMatchObject({ intact: false, status: "changed" });
   });
 
@@ -135,7 +135,8 @@ describe("when a replica is killed", () => {
         message: onDisk,
       });
     }
-    await expect(use(survivor, paused)).rejects.toThrow(/on the disk of the replica/);
+    const resumed = await survivor.call("POST", `/v2/sandboxes/${paused.sandboxId}/connect`, { body: {} });
+    expect(resumed.body).toMatchObject({ code: 503, message: onDisk });
     expect((await survivor.api("GET", `/runs/${left.run}`)).body.status).toBe("unapplied");
     expect((await survivor.api("DELETE", `/runs/${named.run}/work`)).body.discarded).toBe(true);
   });
@@ -191,10 +192,13 @@ test("past a replica that hangs, the kill switch revokes, and a held action stay
   const later = await hung.create("minted");
   const own = await shared.tokenOf(later);
   hung.child.kill("SIGSTOP");
+  await shared.sql(`update logs set remains = remains || ' ' where home = '${hung.replica}'`);
   await shared.expire(hung);
-  await soon(() => shared.isValid(own)).toBe(false);
+  await soon(() => survivor.output.stderr).toContain("the record of its credentials was changed in the database");
+  expect(await shared.isValid(own), "a changed record is not acted on").toBe(true);
   hung.child.kill("SIGCONT");
   expect(await hung.done).toMatchObject({ exitCode: 125, stderr: expect.stringContaining("taken it for dead") });
+  expect(await shared.isValid(own)).toBe(false);
 });
 
 test("a short loss of the database is a 503, ends nothing and loses no event", async () => {

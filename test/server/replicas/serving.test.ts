@@ -11,6 +11,7 @@ import { Sandbox } from "e2b";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import WebSocket from "ws";
 import { Sandbox as Ours } from "../../../dist/index.js";
+import { Copies } from "../../../src/server/replicas/copies.ts";
 import { openPostgres, readAddress } from "../../../src/server/store/postgres.ts";
 import { openDatabase } from "../../../src/server/store/sqlite.ts";
 import { directoryWith } from "../../support/servers/program.ts";
@@ -201,6 +202,24 @@ describe("what is ordered on one replica reaches the other", () => {
     await expect(through(a, sandbox)).rejects.toThrow(/not found/);
     await soon(saved).toEqual([]);
   });
+});
+
+test("pruning a log removes its copy, and no other", async () => {
+  vi.stubEnv("COFFERDAM_HOME", a.home).stubEnv("DATABASE", shared.url());
+  const database = await openPostgres("env:DATABASE");
+  onTestFinished(() => vi.unstubAllEnvs() && database.destroy());
+  // A replica's own looks only every ten minutes.
+  const copies = new Copies({ database, home: a.replica });
+  const sandbox = await a.create();
+  const run = await a.runOf(sandbox);
+  copies.expect(run);
+  await sandbox.kill();
+  const copied = async () => (await shared.sql("select distinct run from events order by run")).split("\n");
+  const before = await copied();
+  expect(before).toContain(run);
+  await on(a, "log", "prune", run);
+  await copies.tidy();
+  expect(await copied()).toEqual(before.filter((other) => other !== run));
 });
 
 test("a replica's own port admits only who knows the secret", async () => {
