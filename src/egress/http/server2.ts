@@ -104,7 +104,11 @@ export function serveHttp2(inspector: Inspector, socket: Socket, connection: Con
     if (error.code !== "ERR_HTTP2_ERROR") return;
     refuseConnection(context, connection, { reason: `it is malformed HTTP/2 (${error.message})` });
   });
-  session.once("close", () => socket.destroy());
+  session.once("close", () => {
+    socket.destroy();
+    // Node leaves a closed session's timer running, which through these would keep the run and its keys in memory.
+    session.removeAllListeners().on("error", ignore);
+  });
   session.on("timeout", () => session.destroy(undefined, constants.NGHTTP2_NO_ERROR)).setTimeout(caps.unusedTime);
   session.on("stream", (stream, headers, _flags, raw?: RawHeaders) => {
     if (open++ === 0) session.setTimeout(caps.idleTime);
