@@ -1,8 +1,9 @@
 /** The signed end of a run's hash chain. It is stored apart from the log, so that a cut log can be told from a crash. */
-import { createPrivateKey, generateKeyPairSync, hash, type KeyObject, sign, verify } from "node:crypto";
+import { createPrivateKey, hash, type KeyObject, sign, verify } from "node:crypto";
 import { existsSync, linkSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { errnoOf } from "../errors.ts";
+import { newPrivateJwk } from "../new-key.ts";
 import { stateDirectory } from "../paths.ts";
 
 export const LOG_VERSION = 1;
@@ -28,7 +29,7 @@ export function chain(previous: string, line: string | Buffer): string {
 }
 
 function createKey(path: string, spare: string): void {
-  const key = generateKeyPairSync("ed25519").privateKey.export({ format: "jwk" });
+  const key = newPrivateJwk("Ed25519");
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
   writeFileSync(spare, JSON.stringify({ version: 1, key }), { mode: 0o600, flush: true });
   try {

@@ -36,7 +36,9 @@ export async function startLoginProvider({ lifetime = 600 } = {}) {
       client("confidential", "client_secret_basic"),
       client("by-form", "client_secret_post"),
     ],
-    jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },
+    jwks: {
+      keys: [generateKeyPairSync("rsa", { modulusLength: 2048, privateKeyEncoding: { format: "jwk" } }).privateKey],
+    },
     findAccount: (_context, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
     rotateRefreshToken: true,
     clockTolerance: 0,

@@ -1,10 +1,11 @@
 /** The keys that sign run identities. They are numbered files, and the highest number signs. */
-import { generateKeyPairSync, type JsonWebKey } from "node:crypto";
+import type { JsonWebKey } from "node:crypto";
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { calculateJwkThumbprint } from "jose";
 import * as z from "zod/mini";
 import { CofferdamError, errnoOf } from "../../errors.ts";
+import { newPrivateJwk } from "../../new-key.ts";
 import { stateDirectory } from "../../paths.ts";
 import { jsonFilesIn, writePrivateJson } from "../private-file.ts";
 
@@ -50,7 +51,7 @@ function read(number: number): z.output<typeof keyFile> {
 
 /** Of several processes that add this number at once, one wins, and all use its key. */
 async function add(number: number): Promise<void> {
-  const jwk = generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey.export({ format: "jwk" });
+  const jwk = newPrivateJwk("P-256");
   const kid = await calculateJwkThumbprint(jwk);
   try {
     writePrivateJson(pathOf(number), { version: 1, created: Date.now(), jwk: { ...jwk, kid } }, { exclusive: true });

@@ -32,7 +32,9 @@ export async function startOAuth({ revocation = true, accepts = async (_token, _
   const provider = new Provider(issuer, {
     clients: [client("agent"), client("brief"), client("by-form", "client_secret_post")],
     scopes: ["read", "write", "admin"],
-    jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },
+    jwks: {
+      keys: [generateKeyPairSync("rsa", { modulusLength: 2048, privateKeyEncoding: { format: "jwk" } }).privateKey],
+    },
     ttl: { ClientCredentials: (_context, _token, { clientId }) => (clientId === "brief" ? 4 : 600) },
     features: {
       clientCredentials: { enabled: true },
