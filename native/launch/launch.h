@@ -84,7 +84,7 @@ struct usage {
 };
 struct usage measure_processes(void);
 uint64_t measure_memory(bool exact);
-uint64_t measure_disk(void);
+uint64_t measure_disk(char *const *roots);
 void pause_processes(unsigned milliseconds);
 
 /* watchdog.c */
@@ -92,6 +92,8 @@ enum { WATCHDOG_PERIOD_MS = 50 };
 void watchdog_open(void);
 /* Counted from now, where 0 is no limit. */
 void watchdog_limit_time(uint64_t milliseconds);
+/* Whether the directories, which are on the file system of `volume`, hold `limit` bytes. A pod asks this too. */
+bool over_disk(const char *volume, char *const *roots, uint64_t limit, bool last);
 /* What the sandbox had written at the last walk. */
 uint64_t watchdog_disk(void);
 /* Sees to the limits that slow or refuse a workload. `last` is set once it has ended. */

@@ -162,9 +162,10 @@ static uint64_t measure_directory(int parent, const char *name, int depth) {
   return total;
 }
 
-uint64_t measure_disk(void) {
+uint64_t measure_disk(char *const *roots) {
   pid_t *pids = list_processes();
-  uint64_t total = measure_directory(AT_FDCWD, "/written", 0) + measure_nameless(pids, false);
+  uint64_t total = measure_nameless(pids, false);
+  for (; *roots && total < UNMEASURABLE; roots++) total += measure_directory(AT_FDCWD, *roots, 0);
   free(pids);
   return total;
 }

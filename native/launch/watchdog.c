@@ -50,15 +50,15 @@ static bool at_process_limit(void) {
 }
 
 /* A walk is slow, so it is made when the file system has lost enough space to matter, and now and then regardless. */
-static bool over_disk(bool last) {
+bool over_disk(const char *volume, char *const *roots, uint64_t limit, bool last) {
   static uint64_t most_free, due;
-  uint64_t limit = plan_number("watch-disk"), now = now_ms();
+  uint64_t now = now_ms();
   struct statfs system;
-  MUST(statfs("/written/0", &system), "measure the disk");
+  MUST(statfs(volume, &system), "measure the disk");
   uint64_t free = system.f_bfree * system.f_bsize;
   if (free > most_free) most_free = free;
   if (used + (most_free - free) < limit && due && (last || now < due)) return false;
-  used = measure_disk();
+  used = measure_disk(roots);
   most_free = free;
   due = now + WALK_AT_LEAST_EVERY_MS + 50 * (now_ms() - now);
   return used >= limit;
@@ -94,5 +94,7 @@ void watchdog_check(bool last) {
 static bool over_time(void) { return deadline && now_ms() > deadline; }
 
 const char *watchdog_verdict(bool last) {
-  return over_memory() ? "memory" : over_disk(last) ? "disk" : !last && over_time() ? "timeout" : NULL;
+  if (over_memory()) return "memory";
+  if (over_disk("/written/0", (char *[]){"/written", NULL}, plan_number("watch-disk"), last)) return "disk";
+  return !last && over_time() ? "timeout" : NULL;
 }

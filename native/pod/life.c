@@ -87,7 +87,7 @@ static void *obey(void *argument) {
   return NULL;
 }
 
-/* The first argument is how many tasks fill this container. The rest are the guest's. */
+/* DIRECTORY... -- FULL TASKS DISK [gvisor]: where it can write, how many tasks fill it, and the guest's arguments. */
 int pod_init(int seconds, int argc, char **argv) {
   if (getpid() != 1) die("the workload's container shares its processes with another");
   int peer = await_supervisor(&INIT, seconds), channel[2];
@@ -108,13 +108,21 @@ int pod_init(int seconds, int argc, char **argv) {
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, NULL);
   if ((errno = pthread_create(&(pthread_t){0}, NULL, obey, (void *)(intptr_t)peer))) die("start a thread");
-  census_limit = strtoul(argv[0], NULL, 10);
-  return guest_main(argc, argv);
+  int count = 0;
+  while (count < argc && strcmp(argv[count], "--")) count++;
+  errno = EINVAL;
+  if (argc - count < 4) die("read the limits");
+  char **directories = memcpy(allocate((count + 1) * sizeof *argv), argv, count * sizeof *argv), **limits = argv + count + 1;
+  directories[count] = NULL;
+  census_limit = strtoul(limits[0], NULL, 10);
+  watch_disk(peer, directories, strtoull(limits[2], NULL, 10));
+  return guest_main(argc - count - 1, limits);
 }
 
 /*
  * Hands stdin and stdout to `init`, and lasts as long as that does. SIGUSR1, SIGUSR2 and SIGTERM become the orders to
- * stop, continue and end. What `init` says goes to stderr: its environment, and a byte for each order carried out.
+ * stop, continue and end, and SIGURG ends it too. What `init` says goes to stderr: its environment, a byte for each
+ * order carried out, and one for a full disk.
  * SIGHUP says that the supervisor is there. A machine that loses power closes no stream, so silence ends the pod too.
  */
 int pod_join(void) {
@@ -123,6 +131,7 @@ int pod_join(void) {
   sigaddset(&orders, SIGUSR1);
   sigaddset(&orders, SIGUSR2);
   sigaddset(&orders, SIGTERM);
+  sigaddset(&orders, SIGURG);
   sigaddset(&orders, SIGHUP);
   sigprocmask(SIG_BLOCK, &orders, NULL);
   int signals = MUST(signalfd(-1, &orders, 0), "watch signals"), peer = meet(&INIT);

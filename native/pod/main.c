@@ -10,8 +10,9 @@ int pod_main(int argc, char **argv) {
   if (!strcmp(command, "install") && argc == 4) return pod_install(argv[2], atoi(argv[3]));
   if (!strcmp(command, "hold") && argc == 3) return pod_hold(atoi(argv[2]));
   if (!strcmp(command, "serve")) return pod_serve();
-  if (!strcmp(command, "init") && argc >= 6) return pod_init(atoi(argv[2]), argc - 3, argv + 3);
+  if (!strcmp(command, "init") && argc >= 8) return pod_init(atoi(argv[2]), argc - 3, argv + 3);
   if (!strcmp(command, "join")) return pod_join();
+  if (!strcmp(command, "expire") && argc == 3) return pod_expire(strtoull(argv[2], NULL, 10));
   if (!strcmp(command, "probe") && argc == 5) return pod_probe(argv[2], atoi(argv[3]), atoi(argv[4]));
   if (!strcmp(command, "relay") && argc == 4) return pod_relay(argv[2], atoi(argv[3]));
   if (!strcmp(command, "receive") && argc == 3) return pod_receive(argv[2]);

@@ -21,6 +21,10 @@ int pod_serve(void);
 int pod_init(int seconds, int argc, char **argv);
 int pod_join(void);
 
+/* limits.c */
+void watch_disk(int peer, char **directories, uint64_t limit);
+int pod_expire(uint64_t milliseconds);
+
 /* dial.c. The socket does not block, and is writable once the attempt is over. Returns -1 if that failed at once. */
 int start_dial(const char *address, int port);
 int pod_probe(const char *address, int gateway, int canary);

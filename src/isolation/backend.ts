@@ -46,6 +46,9 @@ export interface View {
   watched?: string[];
 }
 
+/** The watchdog's clock starts before the sandbox is up, and the supervisor's own after. */
+export const TIMEOUT_MARGIN_MS = 3000;
+
 export type Limit = "memory" | "disk" | "pids" | "timeout";
 
 /** What the machine reports. The sockets are its only way out. */

@@ -5,15 +5,20 @@ import { createServer } from "node:net";
 import type { Duplex, Readable, Writable } from "node:stream";
 import { HELPER_PATH } from "../paths.ts";
 import type { CgroupPort, Cgroups } from "../policy/ports.ts";
-import type { Enforcers, Limit, Machine, MachineSpec, Usage } from "./backend.ts";
+import {
+  type Enforcers,
+  type Limit,
+  type Machine,
+  type MachineSpec,
+  TIMEOUT_MARGIN_MS,
+  type Usage,
+} from "./backend.ts";
 import { Channel } from "./channel.ts";
 import { pathPairs, Records } from "./records.ts";
 import { encodeWords, type Word } from "./words.ts";
 
 const START_DEADLINE_MS = 60_000;
 const STOP_DEADLINE_MS = 10_000;
-/** The watchdog's clock starts before the sandbox is up, and the supervisor's own after. */
-const TIMEOUT_MARGIN_MS = 3000;
 const MOST_ERROR_TEXT = 4096;
 const ACCEPTED = { pauseOnConnect: true, allowHalfOpen: true, noDelay: true };
 

@@ -1,13 +1,14 @@
 /** A running pod, as the supervisor sees any machine. */
 import { PassThrough } from "node:stream";
 import { messageOf } from "../../errors.ts";
-import type { Machine, MachineSpec } from "../backend.ts";
+import { type Limit, type Machine, type MachineSpec, TIMEOUT_MARGIN_MS } from "../backend.ts";
 import { Channel } from "../channel.ts";
 import { probe, UNENFORCED } from "./canary.ts";
 import type { Accept } from "./links.ts";
 import type { Pod } from "./pod.ts";
 import { failureOf, limitIn } from "./reasons.ts";
 import { Relay } from "./relay.ts";
+import type { Program } from "./session.ts";
 
 /** How often the canary is tried again. */
 const ROUND_MS = 30_000;
@@ -65,6 +66,17 @@ export async function attach(pod: Pod, { on, limits, policy }: MachineSpec, part
   });
   session.closed.then((cause) => end(cause, true));
   workload.exited.then(() => end("its first process ended", true));
+  let reached: Limit | undefined;
+  let expiry: Program | undefined;
+  const limitTime = (milliseconds = Infinity) => {
+    expiry?.kill("SIGKILL");
+    if (milliseconds === Infinity || !session.isOpen) return;
+    expiry = session.run("expire", milliseconds + TIMEOUT_MARGIN_MS);
+    expiry.exited.then((code) => {
+      if (code === 0) reached = "timeout";
+    });
+  };
+  limitTime(limits.timeout);
   relayEnded.then((cause) => end(cause, true));
   const rounds = setInterval(async () => {
     const sight = await probe(session, site.links).catch((error) => end(messageOf(error), true));
@@ -80,13 +92,14 @@ export async function attach(pod: Pod, { on, limits, policy }: MachineSpec, part
     // Programs end with the code of the run's ending, not with that of the signal below.
     workload.stdout.unpipe(fromGuest).resume();
     workload.kill("SIGTERM");
-    const reported = isSymptom ? (failureOf(pod.state) ?? pod.until(failureOf, REASON_MS)) : undefined;
+    if (session.isDiskFull) reached = "disk";
+    const reported = isSymptom && !reached ? (failureOf(pod.state) ?? pod.until(failureOf, REASON_MS)) : undefined;
     isQuiet = await session.within(workload.exited, ENDING_MS).then(
       () => session.isOpen,
       () => false,
     );
     const cause = (await reported) ?? seen;
-    const limit = limitIn(cause);
+    const limit = reached ?? limitIn(cause);
     if (limit) on.limit(limit);
     await parts.collect();
     return cause;
@@ -95,7 +108,7 @@ export async function attach(pod: Pod, { on, limits, policy }: MachineSpec, part
   // The supervisor asks for it later.
   gone.catch(() => {});
   return {
-    ...{ channel, stopped, gone, listen },
+    ...{ channel, stopped, gone, listen, limitTime },
     enforcers: {
       ...{ memory: "cgroup", pids: policy.isolation === "gvisor" ? "gvisor" : "rlimit", disk: "watchdog" },
       ...(limits.cpus && { cpus: "cgroup" }),

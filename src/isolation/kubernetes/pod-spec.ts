@@ -12,8 +12,8 @@ import { SERVICE_ACCOUNT } from "./objects.ts";
 export const HELPER = "/cofferdam-helper";
 /** In the helper's container: its copy of itself, and by number the files that the workload's container mounts. */
 export const SHARED = "/.cofferdam-shared";
-/** The guest's two threads and the helper's programs have the workload's uid, and count against its limit. */
-const [GUEST_TASKS, HELPER_TASKS] = [2, 5];
+/** The guest's three threads and the helper's programs have the workload's uid, and count against its limit. */
+const [GUEST_TASKS, HELPER_TASKS] = [3, 6];
 const MIB = 1 << 20;
 
 /** All that is fixed when a pod is made. Sandboxes of one shape can take the same warm pods. */
@@ -63,17 +63,14 @@ export function podSpec(
     resources: { requests: { cpu: "10m", memory: "16Mi" }, limits: { cpu: "1", memory: "192Mi" } },
     securityContext: { ...LOCKED, readOnlyRootFilesystem: true },
   };
-  const guest = [
-    patience,
-    limits.pids + GUEST_TASKS,
-    limits.pids + GUEST_TASKS + HELPER_TASKS,
-    limits.disk,
-    ...(tier === "gvisor" ? [tier] : []),
-  ];
+  const full = limits.pids + GUEST_TASKS;
+  const guest = [full, full + HELPER_TASKS, limits.disk, ...(tier === "gvisor" ? [tier] : [])];
+  // The kubelet expands `$(NAME)` in a command.
+  const literal = (word: string | number) => `${word}`.split("$").join("$$");
   const workload = {
     name: "workload",
     image,
-    command: [GUEST_HELPER, "pod", "init", ...guest.map(String)],
+    command: [GUEST_HELPER, "pod", "init", patience, ...directories, "--", ...guest].map(literal),
     workingDir: "/",
     volumeMounts: [
       { name: "shared", mountPath: GUEST_HELPER, subPath: "helper", readOnly: true },

@@ -16,6 +16,9 @@ const MOST_ERROR_TEXT = 2000;
 const MOST_ENVIRONMENT = 1 << 20;
 const ORDERS = { stop: "SIGUSR1", continue: "SIGUSR2" } as const;
 
+/** From native/pod/limits.c. Any other byte acknowledges an order. */
+const DISK_IS_FULL = "d";
+
 export type Program = SandboxProcess & { errors(): string };
 
 function firstWords(stream: Readable): () => string {
@@ -33,6 +36,8 @@ export class Session {
   readonly env: Record<string, string> = {};
   /** Its stdin and stdout are the workload's channel, and it exits when that container does. */
   workload!: SandboxProcess;
+  /** Its first process has ended it for what it wrote. */
+  isDiskFull = false;
   readonly #waiting = new Set<(error: Error) => void>();
   readonly #acknowledged: (() => void)[] = [];
   #channel!: Channel;
@@ -135,6 +140,13 @@ export class Session {
     return createProcess(this.#channel.prepare({ argv: [HELPER, "pod", ...args.map(String)], cwd: "/", env: {} }));
   }
 
+  #hear(bytes: string): void {
+    for (const byte of bytes) {
+      if (byte === DISK_IS_FULL) this.isDiskFull = true;
+      else this.#acknowledged.shift()?.();
+    }
+  }
+
   async #join(): Promise<void> {
     this.workload = this.#spawn(["join"]);
     const heartbeat = setInterval(() => this.workload.kill("SIGHUP"), HEARTBEAT_MS).unref();
@@ -142,11 +154,13 @@ export class Session {
     let said: string | undefined = "";
     const environment = new Promise<string>((resolve) => {
       this.workload.stderr.setEncoding("utf8").on("data", (text: string) => {
-        if (said === undefined) return void [...text].map(() => this.#acknowledged.shift()?.());
+        if (said === undefined) return this.#hear(text);
         said += text;
         if (said.length > MOST_ENVIRONMENT) return this.close("its image has over 1MiB of variables");
-        if (!said.endsWith("\0\0")) return;
-        resolve(said);
+        const end = said.indexOf("\0\0") + 2;
+        if (end < 2) return;
+        resolve(said.slice(0, end));
+        this.#hear(said.slice(end));
         said = undefined;
       });
     });
