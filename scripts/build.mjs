@@ -21,7 +21,17 @@ const BUNDLED = [
   "yaml",
   "zod",
 ];
+const [KUBERNETES, KUBERNETES_FILE] = ["@kubernetes/client-node", "kubernetes-client.cjs"];
+const toKubernetesFile = {
+  name: "kubernetes-client",
+  setup: (bundler) =>
+    bundler.onResolve({ filter: new RegExp(`^${KUBERNETES}$`) }, () => ({
+      path: `./${KUBERNETES_FILE}`,
+      external: true,
+    })),
+};
 const SHARED = {
+  plugins: [toKubernetesFile],
   absWorkingDir: root,
   bundle: true,
   external: Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)),
@@ -59,6 +69,15 @@ async function buildLibrary() {
 async function buildAlone(name, source) {
   const built = await build({ ...SHARED, entryPoints: [source], format: "esm" });
   replace(name, built.outputFiles[0].contents);
+}
+
+/** As published, it takes over a second to load, most of that for calls that we do not make. Gives the files that went in. */
+async function buildKubernetesClient() {
+  const stdin = { contents: `export { Exec, KubeConfig } from "${KUBERNETES}";`, resolveDir: root };
+  const options = { stdin, plugins: [], external: ["ws"], format: "cjs", minifyWhitespace: true, metafile: true };
+  const { outputFiles, metafile } = await build({ ...SHARED, ...options });
+  replace(KUBERNETES_FILE, outputFiles[0].contents);
+  return Object.keys(metafile.inputs);
 }
 
 /** The licences of the packages that are bundled, which ask to go wherever their code does. */
@@ -162,7 +181,7 @@ function onlyCommands(isWanted) {
       const isCommand = kind === "dynamic-import" && /src\/cli\/(grammar\/|program\.ts)/.test(importer);
       return isCommand && !isWanted(basename(path, ".ts")) ? { path, external: true } : undefined;
     });
-  return [{ name: "only-commands", setup }];
+  return [...SHARED.plugins, { name: "only-commands", setup }];
 }
 
 /** src/cli/bundles.json says which commands have a bundle of their own. `cli` has the rest. */
@@ -191,6 +210,11 @@ await Promise.all([
   buildAlone("sql-parser.mjs", "src/authorization/postgres/worker.ts"),
   buildAlone("store-thread.mjs", "src/server/store/thread.ts"),
   buildAlone("undo.mjs", "src/state/workspace/undo.ts"),
-  buildCommand(node("scripts/build-helper.mjs"), [buildWasmHosts(), buildDashboard(), buildKernels()]),
+  buildCommand(node("scripts/build-helper.mjs"), [
+    buildWasmHosts(),
+    buildDashboard(),
+    buildKernels(),
+    buildKubernetesClient(),
+  ]),
   node(...types),
 ]);
