@@ -5,6 +5,7 @@ import { addApprovals } from "./grammar/approvals.ts";
 import { addAudit } from "./grammar/audit.ts";
 import { addContainment } from "./grammar/containment.ts";
 import { addImage } from "./grammar/image.ts";
+import { addKubernetes } from "./grammar/kubernetes.ts";
 import { addLog, TRACE_FLAG, TRIGGER_FLAG } from "./grammar/log.ts";
 import { addMcp } from "./grammar/mcp.ts";
 import { addPolicy } from "./grammar/policy.ts";
@@ -125,6 +126,8 @@ function addSetUp(root: Command): void {
     .command("doctor")
     .description("try each tier, and say how to fix what is missing")
     .argument("[tiers...]", "only these")
+    .option("--kubernetes <file>", "try them on the cluster of these settings; default: $COFFERDAM_KUBERNETES")
+    .option("--tenant <name>", "try them as this tenant")
     .option(...JSON_FLAG)
     .action(handler(async () => (await import("./doctor.ts")).doctor));
 }
@@ -138,7 +141,7 @@ export function program(first?: string): Command {
     .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "").trimEnd()) })
     .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : USAGE_ERROR));
   const using = [addRun, addWork, addLive, addApprovals, addContainment, addLog, addUi, addSnapshot, addImage, addMcp];
-  const preparing = [addSetUp, addPolicy, addRadius, addAudit, addVerify, addServe];
+  const preparing = [addSetUp, addPolicy, addRadius, addAudit, addVerify, addServe, addKubernetes];
   for (const add of [...(first === "run" ? [addRun] : [...using, ...preparing]), addServer]) add(root);
   return root;
 }

@@ -9,7 +9,7 @@ import { stateDirectory } from "../paths.ts";
 import type { Isolation } from "../policy/types.ts";
 import { removeTree } from "../state/workspace/index.ts";
 import { Sandbox } from "./sandbox.ts";
-import type { Receipt } from "./types.ts";
+import type { Receipt, SandboxOptions } from "./types.ts";
 
 export interface TierReport {
   tier: Isolation | "firecracker";
@@ -24,15 +24,24 @@ export interface TierReport {
 
 /** No rule allows it, so nothing is sent. */
 const REFUSED = "refused.invalid";
-const ASKS = { linux: ["getent", "hosts", REFUSED], wasm: ["js", "-e", `fetch("http://${REFUSED}").catch(() => {})`] };
+const ASKS = {
+  linux: ["sh", "-c", `getent hosts ${REFUSED} || nslookup ${REFUSED}`],
+  wasm: ["js", "-e", `fetch("http://${REFUSED}").catch(() => {})`],
+};
+
+/** Where the trials run, and for whom. */
+export interface Trials extends Pick<SandboxOptions, "kubernetes"> {
+  tenant?: string;
+  onProgress(text: string): void;
+}
 
 /** A short conformance pass: a program runs, and each layer holds. */
-async function pass(tier: Isolation, trial: string, onProgress: (text: string) => void): Promise<Receipt> {
+async function pass(tier: Isolation, trial: string, { tenant, ...options }: Trials): Promise<Receipt> {
   const [path, canary] = [mkdtempSync(join(trial, "workspace-")), join(trial, "canary")];
   writeFileSync(canary, "");
   await using box = await Sandbox.create(
-    { profile: "trusted", isolation: tier, workspace: { path }, limits: { cpus: 1 } },
-    { onProgress },
+    { profile: "trusted", isolation: tier, tenant, workspace: { path }, limits: { cpus: 1 } },
+    options,
   );
   await box.exec(ASKS[box.capabilities.programs], { timeout: "60s" });
   await box.files.write("made-inside", "");
@@ -61,7 +70,7 @@ async function report(tier: TierReport["tier"], trial: () => Promise<Receipt | u
 }
 
 /** It points COFFERDAM_HOME elsewhere while it runs, so nothing else in this process may use a sandbox meanwhile. */
-export async function checkTiers(tiers: Isolation[], onProgress: (text: string) => void): Promise<TierReport[]> {
+export async function checkTiers(tiers: Isolation[], trials: Trials): Promise<TierReport[]> {
   const home = stateDirectory();
   mkdirSync(home, { recursive: true, mode: 0o700 });
   // What is learnt about KVM and Firecracker is for later runs.
@@ -73,15 +82,15 @@ export async function checkTiers(tiers: Isolation[], onProgress: (text: string) 
     let receipt: Receipt | undefined;
     forgetFailures();
     await vetFirecracker(async () => {
-      receipt = await pass("microvm", trial, onProgress);
+      receipt = await pass("microvm", trial, trials);
     });
     return receipt;
   };
   try {
     const reports: TierReport[] = [];
     for (const tier of tiers) {
-      if (tier === "microvm") reports.push(...(await report("firecracker", tryFirecracker)));
-      reports.push(...(await report(tier, () => pass(tier, trial, onProgress))));
+      if (tier === "microvm" && !trials.kubernetes) reports.push(...(await report("firecracker", tryFirecracker)));
+      reports.push(...(await report(tier, () => pass(tier, trial, trials))));
     }
     return reports;
   } finally {

@@ -116,6 +116,15 @@ export async function reclaim(needed?: string): Promise<string[]> {
   return warnings;
 }
 
+/** For whoever has just taken the server's lock. One that ran in an earlier container cannot be seen from here, yet is dead. */
+export function disownHosted(): void {
+  for (const claim of claims()) {
+    if (isAlive(claim.owner) !== undefined || !readClaim(claim)?.run.hosted) continue;
+    // A name from no boot of this machine.
+    renameSync(claimPath(claim), claimPath({ ...claim, owner: "departed" }));
+  }
+}
+
 /** Tries again at once what a run's own supervisor could not clean up. */
 export async function reclaimNow(id: string): Promise<string[]> {
   const left = claims().find((claim) => claim.id === id && (claim.owner === NOBODY || isAlive(claim.owner) === false));

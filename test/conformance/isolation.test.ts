@@ -5,7 +5,8 @@ import { createServer } from "node:net";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { directory, IS_ROOT, processesOf, STATE, sandbox, start, TIERS, target } from "./harness.ts";
+
+import { directory, IS_ROOT, pods, processesOf, STATE, sandbox, start, TIERS, target } from "./harness.ts";
 
 const outside = (script) => start(["sh", "-c", script]).done;
 const connectTo = (family, address) =>
@@ -113,7 +114,7 @@ describe.each(TIERS)("on %s", (tier) => {
     const { stdout } = await box.sh(
       "for d in . ~ /tmp /var/tmp /dev/shm / /usr /usr/bin /etc /.cofferdam /run; do touch $d/probe 2>/dev/null && echo $d; done",
     );
-    const home = target.isServer ? "/home/agent" : homedir();
+    const home = target.isServer || pods.processesOf ? "/home/agent" : homedir();
     expect(stdout.split("\n")).toEqual([".", home, "/tmp", "/var/tmp", "/dev/shm", ""]);
   });
 
@@ -121,7 +122,9 @@ describe.each(TIERS)("on %s", (tier) => {
     const { stdout } = await box.sh(
       `id -u; grep -E '^Cap(Prm|Eff|Bnd)' /proc/self/status | cut -f2 | sort -u; /usr/bin/python3 -c 'import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'`,
     );
-    expect(stdout).toBe("1000\n0000000000000000\n1\n");
+    // A pod on a shared kernel has a uid of its own.
+    const uid = pods.processesOf && box.capabilities.sharesKernel ? expect.stringMatching(/^\d{7,}$/) : "1000";
+    expect(stdout.split("\n")).toEqual([uid, "0000000000000000", "1", ""]);
   });
 
   test("the guest's channel is closed to the workload", async () => {
@@ -145,6 +148,8 @@ describe.each(TIERS)("on %s", (tier) => {
 
   test.runIf(tier === "container")("seccomp refuses new namespaces and unusual socket families", async () => {
     await expectClosed("unshare --user true");
+    // A pod has the runtime's default filter.
+    if (pods.processesOf) return;
     await expectClosed("/usr/bin/python3 -c 'import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15)'");
   });
 

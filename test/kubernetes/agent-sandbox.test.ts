@@ -46,7 +46,7 @@ describeOnNode("with agent-sandbox's resources", () => {
   });
 
   test("with warm pods, a claim is made on a pool whose template opens no egress", async () => {
-    const starting = pod({ tenant: "claimed" }, { agentSandbox: undefined, warm: 2 });
+    const starting = pod({ tenant: "claimed", isolation: "gvisor" }, { agentSandbox: undefined, warm: 2 });
     const claim = await first("claimed", "sandboxclaims");
     const [pool, template] = [await first("claimed", "sandboxwarmpools"), await first("claimed", "sandboxtemplates")];
     expect(claim.spec).toMatchObject({

@@ -43,10 +43,18 @@ test("a 429 is tried again no sooner than it asks, as is a conflict; a 403 is no
     [201, named("a")],
     [403, { reason: "Forbidden", message: "no\x1b[2J" }],
   );
-  expect(await api.create("/things", named("a"))).toEqual(named("a"));
+  expect(await api.create("/things", { metadata: { name: "a" } })).toEqual(named("a"));
   expect(asked[1].time - asked[0].time).toBeGreaterThan(990);
   expect(asked[0]).toMatchObject({ fieldValidation: "Strict", token: "Bearer made-up" });
   await expect(api.get("/things/a")).rejects.toThrow("(Forbidden): no\\x1b[2J");
+});
+
+test("a conflict over a version that was named is left to its sender, who has to read again", async () => {
+  const { api, asked } = await serve([409, { reason: "Conflict" }], [200, {}]);
+  await expect(api.delete("/things/a", { preconditions: { resourceVersion: "1" } })).rejects.toMatchObject({
+    status: 409,
+  });
+  expect(asked).toHaveLength(1);
 });
 
 test("an object that an earlier try made is taken as made", async () => {

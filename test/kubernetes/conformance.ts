@@ -18,7 +18,7 @@ const LEFT_OUT = {
     "a hook inside puts its call",
   ],
   "it declares no snapshots, and records no system calls or files": ["a fork has decoys", "the injected agent"],
-  "the lab's image lacks that program": ["Java works", "Go "],
+  "the lab's image lacks that program": ["Java works", "Go ", "> gcc"],
 };
 
 if (!NODE) throw new Error("this needs the lab's node: run it through test/support/lab/node.sh");

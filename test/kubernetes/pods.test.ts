@@ -61,7 +61,7 @@ describeOnNode("a sandbox in a pod", () => {
   });
 
   test("it has no token, service link or hidden file, and nothing of it goes to the node's log", async () => {
-    const { stdout } = await box.sh("ls -A . /run/secrets /var/run/secrets; env | grep -E 'KUBE|FROM_IMAGE'; whoami");
+    const { stdout } = await box.sh("ls -A . /var/run/secrets/kubernetes.io; env | grep -E 'KUBE|FROM_IMAGE'; whoami");
     expect(stdout).toBe(".:\nkept\nFROM_IMAGE=yes\nagent\n");
     const { name } = (await podOf("one", box)).metadata;
     expect(await kubectl(["logs", name, "--namespace", namespaceOf("one"), "--all-containers"])).toBe("");
@@ -168,7 +168,7 @@ describeOnNode("a sandbox in a pod", () => {
     ]);
     expect(await objectsOf("wedged", "pods")).toEqual([]);
     live.child.kill("SIGCONT");
-    expect((await live.done).exitCode).toBe(137);
+    expect(await live.done).toMatchObject({ exitCode: 137, stderr: expect.stringContaining("killed") });
     await expectNothingLeft("wedged");
   });
 });

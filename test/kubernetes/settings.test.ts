@@ -24,7 +24,7 @@ test.each([
   [{ tripwires: { decoys: { read: "kill" } } }, /reading a decoy/],
   [{ tripwires: { rules: [{ when: { type: "syscall" }, action: "kill" }] } }, /syscall events/],
   [{ publish: ["0:80"] }, /port 80 cannot be published/],
-  [{ kubernetes }, /"kubernetes"/],
+  [{ kubernetes }, /kubernetes: unknown key/],
   [{}, /cannot read the kubeconfig/],
 ])("%j is refused before the cluster is asked", async (policy, reason) => {
   await expect(Sandbox.create({ ...policy, workspace: { path: directory() } }, { kubernetes })).rejects.toThrow(reason);

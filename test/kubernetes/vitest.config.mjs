@@ -12,7 +12,10 @@ const project = (name, test) => ({
 /** They are about what this backend does not declare: snapshots, recording, and tiers and images that are made here. */
 const UNDECLARED = "{snapshots*,recording,wasm,microvm,images*}";
 /** They try no tier. */
-const TIERLESS = "{agents,policy}";
+const TIERLESS = "{agents,policy,pool}";
+
+/** Each pod costs seconds, so only COFFERDAM_TEST_PODS=all runs the rest too. */
+const FILES = process.env.COFFERDAM_TEST_PODS === "all" ? "*" : "{isolation,library,network}";
 
 export default defineConfig({
   root,
@@ -22,7 +25,7 @@ export default defineConfig({
     projects: [
       project("node", { include: ["test/kubernetes/**/*.test.ts"] }),
       project("pods", {
-        include: ["test/conformance/*.test.ts"],
+        include: [`test/conformance/${FILES}.test.ts`],
         exclude: [UNDECLARED, TIERLESS].map((names) => `test/conformance/${names}.test.ts`),
         setupFiles: ["test/kubernetes/conformance.ts"],
         env: { COFFERDAM_TEST_TIERS: process.env.COFFERDAM_TEST_TIERS ?? "container" },

@@ -2,7 +2,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { V1ObjectMeta, V1PodSpec } from "@kubernetes/client-node";
 import { CofferdamError } from "../../errors.ts";
-import { digest } from "./objects.ts";
+import type { KubernetesSettings } from "../../policy/kubernetes.ts";
+import type { Api } from "./api.ts";
+import { digest, GROUPS } from "./objects.ts";
 import { podSpec, type Shape } from "./pod-spec.ts";
 import { inWords } from "./reasons.ts";
 import type { Site } from "./site.ts";
@@ -19,6 +21,10 @@ interface Request {
 
 interface Claim {
   status?: { sandbox?: { name?: string }; conditions?: { status: string; reason?: string; message?: string }[] };
+}
+
+export async function usesController(api: Api, { agentSandbox }: KubernetesSettings): Promise<boolean> {
+  return agentSandbox ?? (await api.get(GROUPS.sandboxes)) !== undefined;
 }
 
 /** Its pod gets its name. */

@@ -1,9 +1,10 @@
 /** What the sandboxes of one process share, for each set of settings. None of it keeps the process alive. */
 import { CofferdamError } from "../../errors.ts";
 import type { KubernetesSettings } from "../../policy/kubernetes.ts";
+import { usesController } from "./agent-sandbox.ts";
 import { Api } from "./api.ts";
 import { Links } from "./links.ts";
-import { GROUPS, LEASE_SECONDS } from "./objects.ts";
+import { LEASE_SECONDS } from "./objects.ts";
 import { Site, type Surroundings } from "./site.ts";
 import { reap } from "./tenancy.ts";
 
@@ -22,11 +23,14 @@ const clusters = new Map<string, Promise<Cluster>>();
 export class Cluster {
   readonly #surroundings: Surroundings;
   readonly #sites = new Map<string, Held>();
+  /** Every one that it has had a site in. */
+  readonly #namespaces = new Set<string>();
 
   private constructor(surroundings: Surroundings) {
     this.#surroundings = surroundings;
     // What fails now is tried again, by this supervisor or another.
-    setInterval(() => this.#sites.size > 0 && reap(surroundings.api).catch(() => {}), LEASE_SECONDS * 1000).unref();
+    const reapAll = () => Promise.allSettled([...this.#namespaces].map((name) => reap(surroundings.api, name)));
+    setInterval(reapAll, LEASE_SECONDS * 1000).unref();
   }
 
   static for(settings: KubernetesSettings): Promise<Cluster> {
@@ -40,7 +44,8 @@ export class Cluster {
 
   static async #connect(settings: KubernetesSettings): Promise<Cluster> {
     const api = new Api(settings);
-    const [served] = await Promise.all([api.get(GROUPS.sandboxes), reap(api)]);
+    // Any call shows the address from which the cluster is reached.
+    const [hasController] = await Promise.all([usesController(api, settings), api.get("/version")]);
     const address = settings.gateway.address ?? api.localAddress ?? "";
     if (/^(127\.|::1?$|0\.0\.0\.0$|$)/.test(address)) {
       throw new CofferdamError("isolation", `pods cannot reach a gateway at ${address}`, {
@@ -48,7 +53,7 @@ export class Cluster {
       });
     }
     const links = await Links.open(address, settings.gateway);
-    return new Cluster({ api, links, settings, hasController: settings.agentSandbox ?? served !== undefined });
+    return new Cluster({ api, links, settings, hasController });
   }
 
   /** A site lasts while it has a user, or warm pods that may soon get one. */
@@ -79,6 +84,7 @@ export class Cluster {
     const site = new Site(this.#surroundings, tenant);
     const held = { site, opened: site.open(), users: 0 };
     this.#sites.set(tenant, held);
+    this.#namespaces.add(site.namespace);
     return held;
   }
 

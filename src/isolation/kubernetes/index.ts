@@ -13,6 +13,7 @@ import { SHARED, shapeOf } from "./pod-spec.ts";
 import type { Session } from "./session.ts";
 
 export { releaseWarmPods } from "./cluster.ts";
+export { type ClusterReport, inspectCluster } from "./inspect.ts";
 export type { Session } from "./session.ts";
 
 const ACCOUNTS = ["/etc/passwd", "/etc/group"];

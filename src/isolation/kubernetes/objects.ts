@@ -6,12 +6,18 @@ import type { KubernetesSettings } from "../../policy/kubernetes.ts";
 export const LABELS = {
   managed: { "app.kubernetes.io/managed-by": "cofferdam" },
   tenant: "cofferdam/tenant",
+  /** On a namespace that its operator keeps up, and a supervisor only checks. */
+  installed: "cofferdam/installed",
   site: "cofferdam/site",
   pod: "cofferdam/pod",
   run: "cofferdam/run",
 } as const;
 export const MANAGED_SELECTOR = "app.kubernetes.io/managed-by=cofferdam";
+export const ENFORCE = "pod-security.kubernetes.io/enforce";
+export const RESTRICTED = { [ENFORCE]: "restricted" };
 export const SERVICE_ACCOUNT = "sandbox";
+export const QUOTA = "cofferdam";
+export const DENY_ALL = "cofferdam-deny-all";
 export const LEASE_SECONDS = 90;
 
 /** By the plural of each kind. */
@@ -41,9 +47,10 @@ export function namespaceOf(prefix: string, tenant: string): string {
     .slice(0, 14)}--${digest(tenant)}`;
 }
 
-export function namespace(name: string, tenant: string) {
-  const labels = { ...LABELS.managed, "pod-security.kubernetes.io/enforce": "restricted" };
-  return { apiVersion: "v1", kind: "Namespace", metadata: { name, labels, annotations: { [LABELS.tenant]: tenant } } };
+export function namespace(name: string, tenant: string, annotations = {}) {
+  const labels = { ...LABELS.managed, ...RESTRICTED };
+  const metadata = { name, labels, annotations: { [LABELS.tenant]: tenant, ...annotations } };
+  return { apiVersion: "v1", kind: "Namespace", metadata };
 }
 
 const named = (name: string) => ({ name, labels: LABELS.managed });
@@ -59,7 +66,7 @@ export function serviceAccount() {
 
 export function resourceQuota({ quota }: KubernetesSettings) {
   const hard = Object.fromEntries(Object.entries({ pods: 100, ...quota }).map(([key, value]) => [key, `${value}`]));
-  return { apiVersion: "v1", kind: "ResourceQuota", metadata: named("cofferdam"), spec: { hard } };
+  return { apiVersion: "v1", kind: "ResourceQuota", metadata: named(QUOTA), spec: { hard } };
 }
 
 /** The API takes microseconds. */
@@ -76,7 +83,7 @@ function networkPolicy<Metadata>(metadata: Metadata, matchLabels: Record<string,
 }
 
 /** It outlasts every supervisor, so that no pod is ever left without a policy. */
-export const denyAll = () => networkPolicy(named("cofferdam-deny-all"), {}, []);
+export const denyAll = () => networkPolicy(named(DENY_ALL), {}, []);
 
 /** Lets the pods with these labels reach one port of the supervisor. */
 export function allowPort<Metadata>(

@@ -19,7 +19,7 @@ import {
   namespaceOf,
 } from "./objects.ts";
 import type { Shape } from "./pod-spec.ts";
-import { prepareNamespace, widerPolicy } from "./tenancy.ts";
+import { prepareNamespace, reap, widerPolicy } from "./tenancy.ts";
 import { WarmPods } from "./warm.ts";
 import { Watched } from "./watch.ts";
 
@@ -61,6 +61,7 @@ export class Site implements Surroundings {
   async open(): Promise<void> {
     const { api, id, links, settings } = this;
     await prepareNamespace(api, this.namespace, this.#tenant, settings);
+    await reap(api, this.namespace);
     this.#lease = await api.create<V1Lease>(this.path("leases"), lease(id) as unknown as V1Lease);
     this.#renewal = setInterval(() => this.#renew(), (LEASE_SECONDS * 1000) / 4).unref();
     const gateway = { address: links.address, port: links.port, pods: settings.gateway.pods };

@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { placeOrder } from "../../sandbox/kill-order.ts";
-import { attemptAll, reclaim } from "../../sandbox/reclaim.ts";
+import { attemptAll, disownHosted, reclaim } from "../../sandbox/reclaim.ts";
 import { liveRuns, runDirectory } from "../../sandbox/runs.ts";
 import { GATE } from "../../sandbox/sandbox.ts";
 import { Workspace } from "../../state/workspace/index.ts";
@@ -18,6 +18,7 @@ const TIME_TO_END_MS = 10_000;
 
 /** Call with the server's lock held, which shows that every other owner in this state directory is dead. */
 export async function recover(lives: Lives): Promise<void> {
+  disownHosted();
   for (const warning of await reclaim()) report(warning);
   for (const hosted of await lives.records.ownedByOthers(lives.owner)) {
     await disown(lives, hosted, "the server stopped while it ran");

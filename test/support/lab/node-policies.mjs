@@ -29,7 +29,9 @@ function* rulesFor(type, own, other, peers) {
     if (policies.length === 0 || namespace.includes("unenforced")) continue;
     const subject = `ip ${own} ${pod.status.podIP}`;
     for (const rule of policies.flatMap(({ spec }) => spec[type.toLowerCase()] ?? [])) {
-      const ports = rule.ports?.map(({ protocol, port }) => `${protocol.toLowerCase()} dport ${port}`) ?? [""];
+      const ports = rule.ports?.map(
+        ({ protocol, port, endPort }) => `${protocol.toLowerCase()} dport ${port}${endPort ? `-${endPort}` : ""}`,
+      ) ?? [""];
       for (const address of rule[peers]?.flatMap((peer) => addressesOf(peer, namespace)) ?? ["0.0.0.0/0"])
         for (const port of ports) yield `${subject} ip ${other} ${address} ${port} return`;
     }

@@ -83,9 +83,11 @@ users: [{ name: admin, user: { token: "$token" } }]
 contexts: [{ name: admin, context: { cluster: lab, user: admin } }]
 CONFIG
 
+# In place of kube-proxy, for the one Service that a pod needs.
+nft "table ip services { chain api { type nat hook prerouting priority dstnat; ip daddr 10.78.0.1 tcp dport 443 dnat to $COFFERDAM_LAB_NODE:6443; }; }"
 mkdir cni
 cp "$here/node-runsc.sh" runsc
-echo '{"cniVersion":"0.4.0","name":"lab","plugins":[{"type":"ptp","ipam":{"type":"host-local","subnet":"10.79.0.0/24","routes":[{"dst":"10.77.0.0/24"}]}}]}' >cni/lab.conflist
+echo '{"cniVersion":"0.4.0","name":"lab","plugins":[{"type":"ptp","ipam":{"type":"host-local","subnet":"10.79.0.0/24","routes":[{"dst":"10.77.0.0/24"},{"dst":"10.78.0.0/24"}]}}]}' >cni/lab.conflist
 cat >containerd.toml <<CONFIG
 version = 2
 root = "/run/lab/containerd"
@@ -119,6 +121,7 @@ failSwapOn: false
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 evictionHard: { nodefs.available: "1%", imagefs.available: "1%" }
+volumeStatsAggPeriod: 3s
 imageGCHighThresholdPercent: 100
 makeIPTablesUtilChains: false
 oomScoreAdj: 0
