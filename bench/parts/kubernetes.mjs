@@ -1,8 +1,8 @@
 // Creating a sandbox on the lab's node, beside a bare pod there. This file runs itself again, inside the lab.
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { subscribe } from "node:diagnostics_channel";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -11,8 +11,9 @@ import { ROOT, SetupError } from "../../scripts/lib/process.mjs";
 import { compare, heading, row } from "../compare.mjs";
 
 const SELF = fileURLToPath(import.meta.url);
-const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 9);
-const HELD = 2 * ROUNDS;
+const [ROUNDS, SECONDS] = [9, 45];
+/** Held at once, and started in fours. */
+const HELD = 12;
 const SETTINGS = {
   kubeconfig: "/run/lab/kubeconfig",
   helperImage: process.env.COFFERDAM_LAB_HELPER,
@@ -38,54 +39,73 @@ async function barePods() {
   };
 }
 
+/** All writes of pods and events so far, whoever made them: the scheduler and the kubelet too. */
+function clusterWrites() {
+  const args = ["--kubeconfig", SETTINGS.kubeconfig, "get", "--raw", "/metrics"];
+  const metrics = execFileSync("kubectl", args, { encoding: "utf8", maxBuffer: 1 << 26 });
+  const writes = /^apiserver_request_total\{.*resource="(?:pods|events)".*verb="(?:POST|PUT|PATCH|DELETE)".* (\d+)$/gm;
+  return [...metrics.matchAll(writes)].reduce((sum, [, count]) => sum + Number(count), 0);
+}
+
+/** What each further sandbox costs its supervisor and the cluster. */
+async function costs(create) {
+  const use = async () => {
+    const box = await create(0);
+    await box.exec(["curl", "https://denied.example.test/"]);
+    return box;
+  };
+  const held = () => {
+    globalThis.gc();
+    const { heapUsed, external, rss } = process.memoryUsage();
+    return { heap: heapUsed + external, rss, descriptors: readdirSync("/proc/self/fd").length };
+  };
+  await (await use()).close();
+  await sleep(2000);
+  let calls = 0;
+  // A lease and a watch are the tenant's, however many sandboxes it has.
+  subscribe("http.client.request.start", ({ request }) => {
+    calls += !/leases|labelSelector/.test(request.path);
+  });
+  const [writes, before, boxes] = [clusterWrites(), held(), []];
+  while (boxes.length < HELD) boxes.push(...(await Promise.all(Array.from({ length: 4 }, use))));
+  const after = held();
+  const each = (key) => (after[key] - before[key]) / HELD;
+  row("the supervisor's heap and buffers, for each", each("heap") / 1024, "KiB");
+  row("its resident memory, for each", each("rss") / 1024, "KiB");
+  row("its descriptors, for each", each("descriptors"), "");
+  await Promise.all(boxes.map((box) => box.close()));
+  await sleep(2000);
+  row("its API calls for each, from create to close", calls / HELD, "");
+  row("everyone's writes of pods and events, for each", (clusterWrites() - writes) / HELD, "");
+}
+
 async function measure(directory) {
   process.env.COFFERDAM_HOME = join(directory, "state");
   const { Sandbox } = await import("../../dist/index.js");
   const policy = { profile: "trusted", tenant: "bench", workspace: { path: mkdtempSync(join(directory, "work-")) } };
   const create = (warm, onProgress) => Sandbox.create(policy, { kubernetes: { ...SETTINGS, warm }, onProgress });
-  const missed = () => {
-    throw new SetupError("the warm pod was not ready: the machine is too busy to measure this");
-  };
   // A tenant's first sandbox also makes its namespace, and proves the canary.
-  const held = [await create(0), await create(2)];
+  const first = await Promise.all([create(0), create(2)]);
   const routes = {
     "a bare pod, to ready": await barePods(),
     "a cold create": () => create(0),
-    "a warm create": () => create(2, missed),
+    "a warm create": () => create(2, () => console.log("  a warm pod was not ready, and that start counts as it came")),
   };
-  const [bare, cold, warm] = await compare(
-    routes,
-    ROUNDS,
-    "ms",
-    async (route) => {
-      // The kubelet looks at its containers once a second, so each start falls at another point of that.
-      await sleep(3000 + 1000 * Math.random());
-      const began = performance.now();
-      const made = await route();
-      const time = performance.now() - began;
-      await made.close();
-      return time;
-    },
-    45,
-  );
-
-  let calls = 0;
-  await sleep(5000);
-  subscribe("http.client.request.start", ({ request }) => {
-    calls += !/leases|labelSelector/.test(request.path);
-  });
-  const memory = () => {
-    globalThis.gc();
-    return process.memoryUsage().heapUsed + process.memoryUsage().external;
+  let rest = 2500;
+  const time = async (route) => {
+    // The kubelet looks at its containers once a second, so each start falls at another point of that.
+    await sleep(rest + 1000 * Math.random());
+    const began = performance.now();
+    const made = await route();
+    const took = performance.now() - began;
+    await made.close();
+    // The pod that replaces a warm one must not slow the next route.
+    rest = route === routes["a warm create"] ? 2500 : 700;
+    return took;
   };
-  const reach = (box) => box.exec(["curl", "https://denied.example.test/"]);
-  await reach(held[0]);
-  const [before, more] = [memory(), []];
-  while (more.length < HELD) await reach(more[more.push(await create(0)) - 1]);
-  row("the supervisor's heap and buffers, for each", (memory() - before) / HELD / 1024, "KiB");
-  await Promise.all(more.map((box) => box.close()));
-  row("API calls for each, from create to close", calls / HELD, "");
-  await Promise.all(held.map((box) => box.close()));
+  const [bare, cold, warm] = await compare(routes, ROUNDS, "ms", time, SECONDS);
+  await costs(create);
+  await Promise.all(first.map((box) => box.close()));
   return { bare, cold, warm };
 }
 

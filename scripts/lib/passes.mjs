@@ -27,7 +27,8 @@ const unprivileged = (title, args, tiers) => ({
 const besideNode = (args) => ({
   title: "Beside a Kubernetes node",
   launcher: [join(ROOT, "test/support/lab/node.sh"), process.execPath],
-  args,
+  // With the whole directory comes the conformance suite, on pods.
+  args: [`--config=${ON_NODE}/vitest.config.mjs`, ...args.filter((filter) => filter.replace(/\/$/, "") !== ON_NODE)],
 });
 const NOT_ON_NODE = without(HAS_NODE ? [`${ON_NODE}/**`] : []);
 
