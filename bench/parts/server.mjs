@@ -66,7 +66,7 @@ export async function served() {
   const srt = await startSrtLibrary();
   const measure = (container, gvisor) => {
     const routes = { "srt, one command from its library": srt.time, container, gVisor: gvisor };
-    return compare(routes, sized(41), "ms", (time) => time());
+    return compare(routes, sized(41), "ms", (time) => time(), 25);
   };
   const [command, container, gvisor] = await withPool("container", (first) =>
     withPool("gvisor", (second) => measure(first, second)),

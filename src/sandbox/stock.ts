@@ -2,7 +2,7 @@
 import { GATE, type Sandbox } from "./sandbox.ts";
 
 /** A start keeps the process busy, so it waits until whoever took the last one has had a first answer. */
-const REFILL_AFTER_MS = 50;
+const REFILL_AFTER_MS = 200;
 const RETRY_MS = { first: 1000, most: 60_000 };
 
 export interface Supply<Item> {

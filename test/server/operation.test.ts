@@ -1,7 +1,9 @@
 /** One built server under bad input and too much load, with a sandbox that must come through it all. */
 import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
-import { Sandbox } from "e2b";
+import { text } from "node:stream/consumers";
+import { RateLimitError, Sandbox, Template } from "e2b";
 import { afterEach, beforeAll, describe, expect, test, vi } from "vitest";
 import { headersOf, output, raw, soon } from "./e2b/support.ts";
 import { CONTAINER, cli, KEY, spawnServer } from "./harness.ts";
@@ -113,6 +115,15 @@ describe("bad input", () => {
     ];
     expect(await Promise.all(requests.map(statusFor))).toEqual([400, 431, 413, 413, 408, 408]);
   });
+
+  test("a connection serves the next request after an upload that was refused halfway", async () => {
+    const lines = Object.entries({ host: "localhost", ...headersOf(bystander) }).map((pair) => pair.join(": "));
+    const head = (line, ...more) => [`${line} HTTP/1.1`, ...lines, ...more, "\r\n"].join("\r\n");
+    const socket = connect(new URL(server.url).port, "127.0.0.1");
+    socket.write(head("POST /files?path=/usr/refused", "content-length: 5000000") + "x".repeat(5_000_000));
+    socket.write(head("GET /files?path=note", "connection: close"));
+    expect(await text(socket)).toMatch(/^HTTP\S+ 403.*HTTP\S+ 200.*unharmed/s);
+  });
 });
 
 describe("load", () => {
@@ -131,6 +142,7 @@ describe("load", () => {
     const sandbox = await Sandbox.create({ apiKey: key });
     const open = await sandbox.commands.run("sleep 600", { background: true, timeoutMs: 0 });
     expect(refusal(await server.call("GET", "/v2/sandboxes", { key }))).toEqual(putOff(429, "requests open"));
+    await expect(sandbox.commands.run("true")).rejects.toThrow(RateLimitError);
     await cli(["keys", "revoke", id], server);
     await expect(open.wait()).rejects.toThrow();
     await expect(sandbox.files.read("note")).rejects.toThrow(/revoked/);
@@ -161,4 +173,19 @@ test("a pool serves each sandbox once, and an idle one sleeps until it is used",
   await soon(() => metric('usage{tenant="warm",quota="paused"}')).toBe(2);
   expect([(await first.getInfo()).state, await first.files.read("note")]).toEqual(["running", "first\n"]);
   expect((await server.call("GET", "/metrics")).status).toBe(404);
+});
+
+test("SIGHUP takes over new templates and tenants, and keeps the old ones if the file has a fault", async () => {
+  const { tenants, ...rest } = JSON.parse(readFileSync(server.file, "utf8"));
+  const reload = async (config, words) => {
+    writeFileSync(server.file, JSON.stringify({ ...rest, ...config }));
+    server.child.kill("SIGHUP");
+    await soon(() => server.output.stderr).toContain(words);
+    server.output.stderr = "";
+    return [await Template.exists("added"), (await server.call("GET", "/snapshots", { key: keys.warm.secret })).status];
+  };
+  const changed = { tenants: { default: tenants.default }, templates: { added: {} } };
+  expect(await reload({ ...changed, drian: "1s" }, "was not taken over")).toEqual([false, 200]);
+  expect(await reload(changed, "read the configuration again")).toEqual([true, 401]);
+  await soon(async () => JSON.parse((await cli(["ps", "--json"], server)).stdout)).toHaveLength(1);
 });

@@ -1,16 +1,17 @@
 /** The unmodified package against the control plane, on the container tier. script.mjs does what needs gVisor. */
 import { ALL_TRAFFIC, Sandbox, SandboxNotFoundError, Secret, Template, Volume } from "e2b";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { startUpstream } from "../../support/upstream.ts";
+import { makeCertificates, startUpstream } from "../../support/upstream.ts";
 import { CONTAINER } from "../harness.ts";
-import { output, serveE2b, soon } from "./support.ts";
+import { output, raw, serveE2b, soon } from "./support.ts";
 
+let server;
 let upstream;
 let sandbox;
 
 beforeAll(async () => {
   upstream = await startUpstream();
-  await serveE2b({
+  server = await serveE2b({
     tenants: { default: { ceiling: { ...CONTAINER, egress: upstream.egress } } },
     templates: { online: { policy: { egress: { allow: [upstream.authority] } } } },
   });
@@ -133,6 +134,17 @@ describe("egress", () => {
     [{ network: { allowOut: ["192.0.2.0/24"] } }, /^400: .*is an address or a range/],
     [{ template: "online", allowInternetAccess: false }, /^400: .*cannot be shut whole/],
   ])("%j is refused", (options, message) => expect(Sandbox.create(options)).rejects.toThrow(message));
+});
+
+test("a port can speak TLS, and be told another host", async () => {
+  const box = await Sandbox.create({ network: { httpsPorts: [3443], maskRequestHost: `app.example.test:\${PORT}` } });
+  await box.files.write("tls.json", JSON.stringify(await makeCertificates(["app.example.test"])));
+  const script = `const { cert, key } = require("./tls.json");
+    https.createServer({ cert, key }, (asked, answer) => answer.end(asked.headers.host)).listen(3443)`;
+  await box.commands.run(`${process.execPath} -e '${script}'`, { background: true });
+  const headers = { host: box.getHost(3443), "e2b-traffic-access-token": box.trafficAccessToken };
+  await soon(async () => (await raw(server.url, { headers })).text).toBe("app.example.test:3443");
+  await box.kill();
 });
 
 test("all that is not supported says so, and what to do instead", async () => {

@@ -45,12 +45,14 @@ const waiting = await commands.run("cat", { background: true, stdin: true, timeo
 await waiting.disconnect();
 const heard = [];
 const onStdout = (line) => heard.push(line);
-const cut = assert.rejects(sandbox.runCode("print('go'); __import__('time').sleep(600)", { context, onStdout }));
+const waits = "import os, time; print('go')\nwhile not os.path.exists('open'): time.sleep(0.1)";
+const cut = assert.rejects(sandbox.runCode(waits, { context, onStdout }));
 await until(() => heard.length > 0);
 assert.equal(await sandbox.pause(), true);
 await cut;
 const [paused] = await Plain.list({ query: { metadata: { script: "yes" }, state: ["paused"] } }).nextItems();
 const resumed = await Sandbox.connect(paused.sandboxId, { timeoutMs: 600_000 });
+await resumed.files.write("open", "");
 const { snapshotId } = await resumed.createSnapshot();
 const [fork] = await resumed.fork();
 

@@ -16,11 +16,15 @@ beforeAll(async () => {
   const templates = {
     base: { policy: { env: { FROM: "base" }, limits: { memory: "256MiB" } } },
     bare: { policy: { env: { FROM: "bare" } } },
-    shell: { image: "shell:1" },
+    shell: { image: "shell:1", policy: { root: false } },
+    admin: { image: "shell:1" },
     greedy: { policy: { egress: { allow: ["api.example.test"] } } },
     private: { tenants: ["other"] },
   };
-  const tenants = { default: { ceiling: CONTAINER, pools: { base: 1 } }, other: { ceiling: CONTAINER } };
+  const tenants = {
+    default: { ceiling: { ...CONTAINER, root: true }, pools: { base: 1 } },
+    other: { ceiling: CONTAINER },
+  };
   server = await serveInterpreter({ tenants, templates, tenantsTrustEachOther: true });
   sandbox = await server.create();
 });
@@ -46,6 +50,16 @@ test("a template's image decides which languages there are, and its policy canno
   expect((await small.runCode("1")).error.value).toContain("python needs python3, which is not on this sandbox's PATH");
   await expect(small.createCodeContext({ language: "js" })).rejects.toThrow("javascript needs node");
   await expect(server.create("greedy")).rejects.toThrow("not within the ceiling");
+});
+
+test("a template with root runs everything as root, and refuses the other account", async () => {
+  const admin = await server.create("admin");
+  const made = await admin.commands.run("id -u >/etc/made; echo ~", { user: "root" });
+  expect([made.stdout, await admin.files.read("/etc/made", { user: "root" })]).toEqual(["/root\n", "0\n"]);
+  await expect(admin.commands.run("true", { user: "user" })).rejects.toThrow('cannot act as the user "user"');
+  await expect(
+    (await server.create("shell")).commands.run("echo >/etc/image-marker", { user: "root" }),
+  ).rejects.toThrow('cannot act as the user "root"');
 });
 
 test("contexts are created, listed, restarted and removed", async () => {
