@@ -30,6 +30,8 @@ function addRun(root: Command): void {
     .passThroughOptions();
   withPolicyFlags(run)
     .option("--continue <run>", "take over an ended run's unapplied work")
+    .option("--from <snapshot>", "start from a snapshot")
+    .option("--files-only", "with --from: leave out its memory and running processes")
     .option(...TRIGGER_FLAG)
     .option(...TRACE_FLAG)
     .option("--apply", "apply the changes if the command succeeds")

@@ -48,8 +48,4 @@ export function addSnapshot(root: Command): void {
     .option("--apply", "apply the changes if the command succeeds")
     .option("--json", "print the receipt as JSON, on stderr")
     .action(handler(async () => (await import("../fork.ts")).fork));
-  root.commands
-    .find((command) => command.name() === "run")
-    ?.option("--from <snapshot>", "start from a snapshot")
-    .option("--files-only", "with --from: leave out its memory and running processes");
 }
