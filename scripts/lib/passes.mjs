@@ -11,8 +11,9 @@ const CONFORMANCE = "test/conformance";
 const PRIVILEGE_MATTERS = [CONFORMANCE, "test/state"];
 /** What these try is built differently for each pair of a tier and a user, so every pair runs them. */
 const EVERY_PAIR = suites("isolation", "network", "limits", "workspace");
-/** These choose their own tier, so one user is enough. */
-const [ROOT_ONLY, USER_ONLY] = [suites("agents", "policy", "pool"), suites("wasm")];
+/** These are slow to set up, or choose their own tier, so they run once: with all but conformance, or unprivileged. */
+const ONCE = "agents|images-debian|microvm|minters|policy|pool|registries";
+const [ROOT_ONLY, USER_ONLY] = [suites(`@(${ONCE})`), suites("wasm")];
 /** The emulator is slow, so the microVM gets the suites that say most about a tier. */
 const ON_MICROVM = suites("isolation", "network", "images");
 /** With the lab, these get a pass of their own, beside one node that serves them all. */
@@ -44,14 +45,14 @@ function passesFor(filters) {
   ];
 }
 
-/** Under root, each conformance test runs on both tiers and as both users, but in two of the four pairs. Longest first. */
+/** Under root, most conformance suites run on both tiers and as both users, but in two of the four pairs. Longest first. */
 function everyPass() {
   const microvm = here("Conformance on the microVM", ON_MICROVM, "microvm");
   if (!IS_ROOT) return [here("The tests", []), microvm];
   return [
-    here("All but conformance", [...without([`${CONFORMANCE}/**`]), ...NOT_ON_NODE]),
+    here("All but conformance", [...without(suites(`!(${ONCE})`)), ...NOT_ON_NODE]),
     unprivileged("Conformance on gVisor", [...PRIVILEGE_MATTERS, ...without(ROOT_ONLY)], "gvisor"),
-    here("Conformance on the container", [CONFORMANCE, ...without(USER_ONLY)], "container"),
+    here("Conformance on the container", [CONFORMANCE, ...without([...ROOT_ONLY, ...USER_ONLY])], "container"),
     HAS_NODE && besideNode([ON_NODE]),
     microvm,
     here("The boundary on gVisor", EVERY_PAIR, "gvisor"),

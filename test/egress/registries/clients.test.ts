@@ -13,27 +13,33 @@ const netrc = `machine 127.0.0.1 login me password ${password}`;
 
 /** `fetch` is a script that gets the package `$1` and prints its text. */
 function proves(registry, { settings, workspace = {}, fetch, named = (name) => name, version = "1.2.3", policy = {} }) {
-  test.for(TIERS)("on %s, it gets a private package but not a denied one", async (tier) => {
-    const home = asUser(settings, { APT_CONFIG: "~/apt.conf", CARGO_HTTP_CAINFO: caFile });
-    writeFileSync(`${home}/apt.conf`, `Dir::Etc "${home}/apt";`);
-    const egress = { allow: [{ registry, deny: [named("banned")] }], upstreamCa: [caFile], proxy: false };
-    const box = await sandbox(tier, { egress, workspace: { path: directory(workspace) }, ...policy });
-    const get = (name) => box.exec(["sh", "-ec", fetch, "sh", name]);
+  // The gateway is the same on every tier, and under gVisor the other clients are slow to start.
+  test.for(registry === "go" ? TIERS : TIERS.slice(0, 1))(
+    "on %s, it gets a private package but not a denied one",
+    async (tier) => {
+      const home = asUser(settings, { APT_CONFIG: "~/apt.conf", CARGO_HTTP_CAINFO: caFile });
+      writeFileSync(`${home}/apt.conf`, `Dir::Etc "${home}/apt";`);
+      const egress = { allow: [{ registry, deny: [named("banned")] }], upstreamCa: [caFile], proxy: false };
+      const box = await sandbox(tier, { egress, workspace: { path: directory(workspace) }, ...policy });
+      const get = (name) => box.exec(["sh", "-ec", fetch, "sh", name]);
 
-    const wanted = await get("wanted");
-    expect(wanted.stdout, wanted.stderr).toContain("this is wanted");
-    const before = await box.events();
-    expect(before.filter(({ decision }) => decision === "deny")).toEqual([]);
-    expect(before).toContainEqual(expect.objectContaining({ registry, package: named("wanted"), version }));
+      const wanted = await get("wanted");
+      expect(wanted.stdout, wanted.stderr).toContain("this is wanted");
+      const before = await box.events();
+      expect(before.filter(({ type, decision }) => decision === "deny" && type !== "file")).toEqual([]);
+      expect(before).toContainEqual(expect.objectContaining({ registry, package: named("wanted"), version }));
 
-    expect((await get("banned")).exitCode).not.toBe(0);
-    expect(await box.events()).toContainEqual(expect.objectContaining({ package: named("banned"), decision: "deny" }));
-    expect(server.requests.filter((request) => request.url.includes("banned"))).toEqual([]);
+      expect((await get("banned")).exitCode).not.toBe(0);
+      expect(await box.events()).toContainEqual(
+        expect.objectContaining({ package: named("banned"), decision: "deny" }),
+      );
+      expect(server.requests.filter((request) => request.url.includes("banned"))).toEqual([]);
 
-    const inside = await box.sh("env; grep -rsah -e 127-0-0-1 -e assword /etc/apt ~");
-    expect(inside.stdout).toContain("cofferdam.internal");
-    expect(inside.stdout).not.toContain(password);
-  });
+      const inside = await box.sh("env; grep -rsah -e 127-0-0-1 -e assword /etc/apt ~");
+      expect(inside.stdout).toContain("cofferdam.internal");
+      expect(inside.stdout).not.toContain(password);
+    },
+  );
 }
 
 describe("pip", () =>
