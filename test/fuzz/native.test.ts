@@ -14,6 +14,7 @@ const TARGETS = {
   archive: ["snapshot/archive.c"],
 };
 const SHORT_RUNS = 3000;
+const FEWEST_EDGES = 80;
 /** What only computes, and so needs no stand-in. */
 const PURE = new RegExp(
   `^(${[
@@ -47,9 +48,16 @@ async function build(name, sources) {
 
 test.for(Object.entries(TARGETS))("%s survives libFuzzer", { timeout: TIMEOUT }, async ([name, sources]) => {
   await build(name, sources);
-  const length = SECONDS ? `-max_total_time=${SECONDS}` : `-runs=${SHORT_RUNS}`;
+  const length = `-runs=${SECONDS ? -1 : SHORT_RUNS}`;
   // The harness counts what is left allocated, since the helper's processes end without freeing.
-  const options = ["-max_len=512", "-len_control=0", "-timeout=20", "-detect_leaks=0", "-print_funcs=0"];
+  const options = [
+    "-max_len=512",
+    "-len_control=0",
+    "-timeout=20",
+    "-detect_leaks=0",
+    "-print_funcs=0",
+    "-print_final_stats=1",
+  ];
   const { code, stderr } = await run(
     "env",
     "ASAN_OPTIONS=detect_leaks=0",
@@ -59,6 +67,9 @@ test.for(Object.entries(TARGETS))("%s survives libFuzzer", { timeout: TIMEOUT },
     ...options,
   ).catch((failure) => failure);
   expect(code, stderr.replace(/^#\d+\t.*\n/gm, "")).toBeUndefined();
-  const [, executions, edges] = /^#(\d+)\tDONE +cov: (\d+)/m.exec(stderr);
+  const [, executions] = /number_of_executed_units: (\d+)/.exec(stderr);
+  const edges = Number(stderr.match(/(?<= cov: )\d+/g).at(-1));
+  // A harness whose inputs no longer get past the first check would otherwise pass.
+  expect(edges).toBeGreaterThan(FEWEST_EDGES);
   announce(`native ${name} (${edges} edges)`, executions);
 });

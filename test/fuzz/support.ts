@@ -1,13 +1,15 @@
-/** Each target runs a fixed number of seeded inputs, or for `COFFERDAM_FUZZ_SECONDS` from `COFFERDAM_FUZZ_SEED`. */
+/** Each target runs a fixed number of seeded inputs, or for `COFFERDAM_FUZZ_SECONDS` of CPU from `COFFERDAM_FUZZ_SEED`. */
 import fc from "fast-check";
 import { test } from "vitest";
 
 export const SECONDS = Number(process.env.COFFERDAM_FUZZ_SECONDS ?? 0);
 export const SEED = Number(process.env.COFFERDAM_FUZZ_SEED ?? 1);
-export const TIMEOUT = (SECONDS + 120) * 1000;
+export const TIMEOUT = (10 * SECONDS + 120) * 1000;
 const HUNG_MS = 30_000;
 /** The clock is read after so many inputs. */
 const BATCH = 50;
+
+const cpuSeconds = () => (process.cpuUsage().user + process.cpuUsage().system) / 1e6;
 
 export function announce(name, executions) {
   if (SECONDS) console.log(`fuzz ${name}: ${executions} executions, seed ${SEED}`);
@@ -23,9 +25,9 @@ export function fuzz(name, { runs, outcomes }, prepare) {
     const check = parts.pop();
     const seen = new Set();
     const property = fc.asyncProperty(...parts, async (...input) => void seen.add(await check(...input)));
-    const deadline = performance.now() + SECONDS * 1000;
+    const deadline = cpuSeconds() + SECONDS;
     let executions = 0;
-    for (; executions < runs || performance.now() < deadline; executions += Math.min(runs, BATCH)) {
+    for (; executions < runs || cpuSeconds() < deadline; executions += Math.min(runs, BATCH)) {
       const seed = SEED * 1_000_003 + executions;
       await fc.assert(property, { seed, numRuns: Math.min(runs, BATCH), timeout: HUNG_MS });
     }

@@ -33,9 +33,10 @@ export const preset: Preset = {
     const files = settingsFiles();
     const setting = settingsOf(files);
     const main = registryUrl(override ?? setting("index-url") ?? PUBLIC_INDEX, "pip's `index-url`");
-    const extras = (setting("extra-index-url")?.match(/\S+/g) ?? []).map((text) =>
-      registryUrl(text, "pip's `extra-index-url`"),
-    );
+    // A directory cannot be served. Without it a private name could resolve in public, so only a `url` passes it over.
+    const extras = (setting("extra-index-url")?.match(/\S+/g) ?? [])
+      .filter((text) => !override || !text.startsWith("file:"))
+      .map((text) => registryUrl(text, "pip's `extra-index-url`"));
     const ca = certificatesAt(setting("cert"));
 
     const sources = [main, ...extras].flatMap((url): Source[] => {

@@ -103,6 +103,12 @@ test.for([
   await expect(resolve({ registry })).rejects.toThrow(message);
 });
 
+test("pip's extra index at a file: URL stops the start, unless the rule has a url", async () => {
+  asUser({ ".pip/pip.conf": "[global]\nextra-index-url = file:///srv/wheels" });
+  await expect(resolve({ registry: "pypi" })).rejects.toThrow("give the registry rule a `url`");
+  expect((await resolve({ registry: "pypi", url: `${ROOT}/simple` })).inside).not.toContain("EXTRA");
+});
+
 test("a pattern means what the same regular expression does", () => {
   const over = (...letters) => fc.string({ unit: fc.constantFrom(...letters), maxLength: 7 });
   const property = fc.property(over("a", "b", "*"), over("a", "b"), (pattern, name) => {

@@ -3,9 +3,11 @@
 #include <sanitizer/allocator_interface.h>
 #include <sanitizer/asan_interface.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <time.h>
 
 enum { FIRST_FD = 3, MOST_FDS = 256, MOST_ALLOCATIONS = 1 << 16, PAGE = 4096, MANY_PAGES = 64 };
 
@@ -16,6 +18,7 @@ static void *allocations[MOST_ALLOCATIONS];
 static size_t allocated;
 static _Thread_local bool is_playing;
 static jmp_buf ending;
+static int seconds;
 
 bool is_spent(void) { return input == input_end; }
 
@@ -148,11 +151,15 @@ __attribute__((no_sanitize("address", "undefined"), no_builtin)) static void res
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
+  seconds = atoi(getenv("COFFERDAM_FUZZ_SECONDS") ?: "0");
   __sanitizer_install_malloc_and_free_hooks(note_allocation, note_release);
   return 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  /* libFuzzer's own limit is on the time that passes, which says little on a busy machine. */
+  static unsigned count;
+  if (seconds && ++count % 64 == 0 && clock() / CLOCKS_PER_SEC >= seconds) raise(SIGUSR1);
   input = data;
   input_end = data + size;
   sent.start = sent.end = 0;
