@@ -54,7 +54,10 @@ export const sessions: Handlers<"session" | "feed"> = {
     const session = new Session(box, id, input.events ?? false, signal);
     const timer = setTimeout(() => session.frames.destroy(), SILENCE_MS);
     unfed.set(id, { session, keyId, sandbox: hosted.id, timer });
-    if (input.owns) clearTimeout(unowned.get(box));
+    if (input.owns) {
+      clearTimeout(unowned.get(box));
+      fleet.attend(hosted);
+    }
     const listening = listenersOf(box);
     const tell = (receipt: Receipt) =>
       session.end({ ...receipt, ...(fleet.draining && receipt.ending === "closed" && STOPPED) });
@@ -63,7 +66,7 @@ export const sessions: Handlers<"session" | "feed"> = {
       listening.delete(tell);
       clearTimeout(timer);
       unfed.delete(id);
-      if (input.owns && !fleet.draining) end(call, hosted.id);
+      if (input.owns && !box[GATE].isOver()) end(call, hosted.id);
     });
     return stream(call, FRAMES, session.frames);
   },

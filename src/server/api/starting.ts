@@ -13,6 +13,7 @@ import type { Entered, HostedSnapshot } from "../fleet/types.ts";
 import { bodyPieces } from "../http/body.ts";
 import { type Handlers, requireUnended, type Scope } from "./call.ts";
 import { awaitOwner } from "./sessions.ts";
+import { requireDisposal } from "./work.ts";
 
 type Creation = z.output<typeof creation>;
 
@@ -34,6 +35,12 @@ function handOver(scope: Scope, entered: Entered, attended?: boolean) {
 
 async function start(scope: Scope, request: Creation, fill?: (directory: string) => Promise<void>) {
   const { attended, interactive, trigger, traceparent, ...rest } = request;
+  if (rest.continue !== undefined && rest.from === undefined) {
+    const run = await scope.fleet.findRun(scope.caller, rest.continue);
+    // The new run takes the work over, and could then delete it.
+    await requireDisposal({ ...scope, run });
+    rest.continue = run.id;
+  }
   const timeout = interactive && parseAsk(rest.policy).limits?.timeout === undefined ? Infinity : undefined;
   const options = { trigger, traceparent } as Origin;
   return handOver(scope, await scope.fleet.create(scope.caller, { ...rest, timeout, options, fill }), attended);

@@ -41,6 +41,13 @@ async function isEvidence({ operator, run }: RunScope): Promise<boolean> {
   return false;
 }
 
+/** For whatever takes a run's work away. */
+export async function requireDisposal(scope: RunScope): Promise<void> {
+  const { caller, run } = scope;
+  const isItsOwn = caller.can("run") && run.hosted.keyId === caller.keyId;
+  if (!caller.can("apply") && (!isItsOwn || (await isEvidence(scope)))) caller.require("apply");
+}
+
 export const work: Handlers<"changes" | "diff" | "fetch" | "discard"> = {
   changes: (call) => asInside(call, call.operator.changes(call.run.id, { paths: plain(call.input.paths) })),
   diff: (call) => asInside(call, call.operator.diff(call.run.id, { ...call.input, paths: plain(call.input.paths) })),
@@ -59,8 +66,7 @@ export const work: Handlers<"changes" | "diff" | "fetch" | "discard"> = {
     const { fleet, caller, operator, run } = call;
     // An earlier run's work went on into the later one, which still needs the workspace.
     if (run.id !== run.hosted.run) return { run: run.id, discarded: false };
-    const isItsOwn = caller.can("run") && run.hosted.keyId === caller.keyId;
-    if (!caller.can("apply") && (!isItsOwn || (await isEvidence(call)))) caller.require("apply");
+    await requireDisposal(call);
     return fleet.release(caller, run.hosted.id, () => operator.discard(run.id));
   },
 };

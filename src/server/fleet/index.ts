@@ -179,6 +179,12 @@ export class Fleet {
     return this.#lives.held.get(id)?.box;
   }
 
+  /** For one that has been entered. A drain then ends it, and does not put it to sleep. */
+  attend({ id }: T.Hosted): void {
+    const live = this.#lives.held.get(id);
+    if (live) live.attended = true;
+  }
+
   async #change<Result>(caller: Caller, id: string, action: (hosted: T.Hosted) => Promise<Result>): Promise<Result> {
     caller.require("run");
     // Not even the wait for its turn may tell another tenant that a sandbox exists.

@@ -28,6 +28,8 @@ export interface Live {
   used: number;
   /** Its client has stopped its processes in place. */
   stilled?: boolean;
+  /** It ends with its client's session, so nobody would come to wake it. */
+  attended?: boolean;
 }
 
 export const isDisposedOf = ({ disposable }: Hosted, ending: Ending) =>

@@ -134,8 +134,10 @@ export async function parkAll(lives: Lives): Promise<void> {
   await lives.turns.settled();
   const park = async (hosted: Hosted) => {
     const { tenant, id, state } = await lives.current(hosted);
-    if (state === "running") await pauseOrEnd(lives, hosted, true);
+    const ends = state === "running" && lives.held.get(id)?.attended;
+    if (state === "running" && !ends) await pauseOrEnd(lives, hosted, true);
     await lives.letGo(id);
+    if (ends) await lives.finish(hosted, "failed", "the server was shut down");
     await lives.records.save({ ...(await lives.records.get(tenant, id)), owner: null });
   };
   await Promise.all([...lives.held.values()].map((live) => lives.tend(live, park)));

@@ -14,7 +14,8 @@ import { CONTAINER, KEY, spawnServer } from "../harness.ts";
 import { PATIENT } from "./support.ts";
 
 const ceiling = { ...CONTAINER, authorization: { ask: [{ tool: "deploy" }] } };
-const server = await spawnServer({ drain: "1ms", tenants: { default: { ceiling } } });
+const config = { drain: "1ms", tenants: { default: { ceiling } } };
+let server = await spawnServer(config);
 const made = await cli(["keys", "create", "--json"], { env: { COFFERDAM_HOME: server.home } });
 const AGENT = JSON.parse(made.stdout).secret;
 
@@ -205,16 +206,20 @@ describe("a server's account of the changes", () => {
   });
 });
 
-test("when the server dies, programs end, the receipt says so, and the next server has the work", async () => {
+test.each([
+  ["SIGKILL", "the connection to the server was lost"],
+  ["SIGTERM", "the server was shut down"],
+])("when the server gets %s, the run ends and says so, and the next server has its work", async (signal, detail) => {
   const box = await remote();
   await box.sh("echo 1 > made");
   const { exited } = box.spawn(["sleep", "600"]);
-  server.child.kill("SIGKILL");
+  server.child.kill(signal);
   expect(await exited).toBe(137);
-  expect(await box.ended).toMatchObject({ ending: "failed", detail: expect.stringContaining("connection") });
-  await expect(box.apply()).rejects.toThrow(`cannot reach ${server.url}`);
+  expect(await box.ended).toMatchObject({ ending: "failed", detail: expect.stringContaining(detail) });
   await server.done;
-  await spawnServer({}, { home: server.home, args: ["--port", new URL(server.url).port] });
+  await expect(remote()).rejects.toThrow(`cannot reach ${server.url}`);
+  server = await spawnServer(config, { home: server.home, args: ["--port", new URL(server.url).port] });
+  expect((await server.call("GET", "/v2/sandboxes")).body).toEqual([]);
   await box.apply();
   expect(readdirSync(box.workspace)).toEqual(["made"]);
 });

@@ -227,7 +227,11 @@ describe("roles", () => {
     await must("approver", "kill", {}, { run });
     keys.colleague = await server.key("agent", "acme");
     for (const who of ["viewer", "colleague"]) expect(await statusOf(who, "discard", plain)).toBe(403);
-    expect(await must("agent", "discard", { run: plain })).toMatchObject({ discarded: true });
+    expect((await ask("colleague", "create", {}, { continue: plain })).status).toBe(403);
+    expect((await ask("agent", "create", {}, { continue: run })).status).toBe(403);
+    const { id: heir } = await must("agent", "create", {}, { continue: plain });
+    await must("agent", "close", { run: heir });
+    expect(await must("agent", "discard", { run: heir })).toMatchObject({ discarded: true });
     expect(await statusOf("agent", "discard", run)).toBe(403);
     expect((await must("viewer", "diff", { run })).changes).toMatchObject([{ path: "file" }]);
     expect(await must("approver", "discard", { run })).toMatchObject({ discarded: true });
