@@ -23,8 +23,15 @@ function orNone(read: () => string[]): string[] {
   }
 }
 
-function readCertificates(path: string | undefined): string[] {
-  return path ? orNone(() => pemCertificates(readFileSync(path, "latin1"))) : [];
+/** By path. Each start reads the files again, but only a change is parsed. */
+const parsed = new Map<string, { bytes: Buffer; certificates: string[] }>();
+
+function readCertificates(path: string): string[] {
+  const [bytes, known] = [readFileSync(path), parsed.get(path)];
+  if (known?.bytes.equals(bytes)) return known.certificates;
+  const certificates = pemCertificates(bytes.toString("latin1"));
+  parsed.set(path, { bytes, certificates });
+  return certificates;
 }
 
 /** As in OpenSSL, only the files that are named by their subject's hash count. */
@@ -49,5 +56,6 @@ export function hostCertificates(): string[] {
   const directories = SSL_CERT_DIR.split(delimiter).filter((path) => path && path !== dirname(bundle ?? ""));
   const files = new Set([bundle, SSL_CERT_FILE, NODE_EXTRA_CA_CERTS, ...directories.flatMap(hashedFiles)]);
   const builtIn = bundle ? [] : process.getBuiltinModule("node:tls").rootCertificates;
-  return [...new Set([...builtIn, ...[...files].flatMap(readCertificates)])];
+  const read = [...files].flatMap((path) => (path ? orNone(() => readCertificates(path)) : []));
+  return [...new Set([...builtIn, ...read])];
 }

@@ -16,14 +16,16 @@
 #endif
 
 static int tree;
+/* Of the last target. Many steps in a row share it, and one that mounts over it has another parent. */
+static struct { char *path; int fd; } parent;
 
 static char *path_of(int fd) { return format("/proc/self/fd/%d", fd); }
 
 /* What we create in a directory that the workload can write must be the workload's too. */
 static void inherit_owner(int directory, const char *name) {
-  struct stat parent;
-  if (geteuid() == 0 && fstat(directory, &parent) == 0 && parent.st_uid != 0)
-    MUST(fchownat(directory, name, parent.st_uid, parent.st_gid, AT_SYMLINK_NOFOLLOW), "chown %s", name);
+  struct stat status;
+  if (geteuid() == 0 && fstat(directory, &status) == 0 && status.st_uid != 0)
+    MUST(fchownat(directory, name, status.st_uid, status.st_gid, AT_SYMLINK_NOFOLLOW), "chown %s", name);
 }
 
 /*
@@ -31,8 +33,13 @@ static void inherit_owner(int directory, const char *name) {
  * workload, so no symlink is followed: one could aim a mount, or a file of ours, at the host.
  */
 static int open_parent(const char *target, const char **name) {
+  const char *last = strrchr(target, '/');
+  *name = last ? last + 1 : target;
+  char *rest = format("%.*s", (int)(*name - target), target);
+  if (parent.path && !strcmp(parent.path, rest)) return parent.fd;
+  if (parent.path) close(parent.fd);
+  parent.path = format("%s", rest);
   int directory = MUST(fcntl(tree, F_DUPFD_CLOEXEC, 0), "open the tree");
-  char *rest = format("%s", target);
   for (char *slash; (slash = strchr(rest, '/')); rest = slash + 1) {
     *slash = 0;
     if (!*rest) continue;
@@ -41,17 +48,15 @@ static int open_parent(const char *target, const char **name) {
     close(directory);
     directory = next;
   }
-  *name = rest;
-  return directory;
+  return parent.fd = directory;
 }
 
 static int open_target(const char *target, bool is_directory) {
   const char *name;
-  int parent = open_parent(target, &name);
-  if ((is_directory ? mkdirat(parent, name, 0755) : mknodat(parent, name, S_IFREG | 0644, 0)) == 0)
-    inherit_owner(parent, name);
-  int fd = MUST(openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC), "open %s", target);
-  close(parent);
+  int directory = open_parent(target, &name);
+  if ((is_directory ? mkdirat(directory, name, 0755) : mknodat(directory, name, S_IFREG | 0644, 0)) == 0)
+    inherit_owner(directory, name);
+  int fd = MUST(openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC), "open %s", target);
   struct stat status;
   MUST(fstat(fd, &status), "stat %s", target);
   errno = ELOOP;
@@ -128,22 +133,18 @@ static void overlay_step(struct words *step) {
 /* file TARGET CONTENT MODE, and link TARGET DESTINATION. Both replace what an earlier workload left; seed keeps it. */
 static void create_step(struct words *step, bool is_link) {
   const char *target = step->word[1], *name;
-  int parent = open_parent(target, &name);
-  if (!strcmp(step->word[0], "seed") && fstatat(parent, name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0) {
-    close(parent);
-    return;
-  }
-  unlinkat(parent, name, 0);
+  int directory = open_parent(target, &name);
+  if (!strcmp(step->word[0], "seed") && fstatat(directory, name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0) return;
+  unlinkat(directory, name, 0);
   if (is_link) {
-    MUST(symlinkat(step->word[2], parent, name), "link %s", target);
+    MUST(symlinkat(step->word[2], directory, name), "link %s", target);
   } else {
     mode_t mode = strtoul(step->word[3], NULL, 8);
-    int fd = MUST(openat(parent, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), "create %s", target);
+    int fd = MUST(openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), "create %s", target);
     MUST(write_all(fd, step->word[2], step->size[2]), "write %s", target);
     close(fd);
   }
-  inherit_owner(parent, name);
-  close(parent);
+  inherit_owner(directory, name);
 }
 
 void build_tree(void) {
@@ -166,6 +167,7 @@ void build_tree(void) {
       close(fd);
     }
   }
+  if (parent.path) close(parent.fd);
   close(tree);
 }
 

@@ -24,3 +24,10 @@ test("the page has a place for each part of the benchmark, and for no other", as
   const page = readFileSync(new URL("../../docs/performance.md", import.meta.url), "utf8");
   expect(partsOf(page).sort()).toEqual(Object.keys(await loadParts()).sort());
 });
+
+test("the commands that must start fast carry only the parts of zod that they use", () => {
+  // One use of its namespace as a value brings in all of it, and adds a third to every start.
+  const hasAll = (name) =>
+    readFileSync(new URL(`../../dist/${name}.bundle`, import.meta.url)).includes("/locales/de.js");
+  expect(["run", "audit", "cli"].filter(hasAll)).toEqual(["cli"]);
+});
