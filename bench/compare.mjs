@@ -1,7 +1,7 @@
 // Takes figures, prints them, and keeps them for the page.
 import { appendFileSync } from "node:fs";
 
-const PATIENCE_SECONDS = 8;
+const PATIENCE_SECONDS = 6;
 const FEWEST_ROUNDS = 3;
 
 /** A file, since a part may measure in a further process. */

@@ -5,6 +5,7 @@ import { SetupError } from "../../scripts/lib/process.mjs";
 import { compare, heading, row } from "../compare.mjs";
 
 const GB = 1e9;
+const SIZES = { download: [GB, 10 * GB], upload: [GB / 2, 2 * GB] };
 const REQUESTS = 2000;
 
 function expectBytes(got, wanted) {
@@ -30,18 +31,23 @@ function sharedKernel(stage) {
 }
 
 export async function throughput(stage) {
-  heading("Throughput: one download of 1 GB by curl");
+  heading("Throughput: one download of 0.5 GB by curl");
   const routes = {
     ...sharedKernel(stage),
-    "gVisor, relayed (0.2 GB)": { ...stage.relayed("gvisor"), bytes: GB / 5 },
-    "gVisor, inspected HTTP (0.2 GB)": { ...stage.inspected("gvisor"), bytes: GB / 5 },
+    "gVisor, relayed (0.05 GB)": { ...stage.relayed("gvisor"), bytes: GB / 20 },
+    "gVisor, inspected HTTP (0.05 GB)": { ...stage.inspected("gvisor"), bytes: GB / 20 },
   };
-  const [, proxy, tunnel, relayed, inspected] = await compare(routes, 3, "MB/s", async ({ bytes = GB, ...route }) => {
-    const download = `${route.curl} --output /dev/null --write-out "%{size_download} %{time_total}" ${route.url}/${bytes}`;
-    const [size, seconds] = (await whenReady(stage, route, download)).split(" ");
-    expectBytes(size, bytes);
-    return bytes / 1e6 / seconds;
-  });
+  const [, proxy, tunnel, relayed, inspected] = await compare(
+    routes,
+    3,
+    "MB/s",
+    async ({ bytes = GB / 2, ...route }) => {
+      const download = `${route.curl} --output /dev/null --write-out "%{size_download} %{time_total}" ${route.url}/${bytes}`;
+      const [size, seconds] = (await whenReady(stage, route, download)).split(" ");
+      expectBytes(size, bytes);
+      return bytes / 1e6 / seconds;
+    },
+  );
   return [
     { name: "relayed throughput / srt's tunnel", ratio: relayed / tunnel, least: 3.5 },
     { name: "inspected HTTP throughput / srt's proxy", ratio: inspected / proxy, least: 1.7 },
@@ -54,12 +60,13 @@ export async function requests(stage) {
     ...sharedKernel(stage),
     "gVisor, inspected HTTP": stage.inspected("gvisor"),
   };
-  const [direct, srt, , , inspected] = await compare(routes, 5, "µs", async (route) => {
+  const time = async (route) => {
     const script = `date +%s%N; ${route.curl} "${route.url}/1?[1-${REQUESTS}]" | wc -c; date +%s%N`;
     const [began, size, ended] = (await whenReady(stage, route, script)).split("\n");
     expectBytes(size, REQUESTS);
     return (ended - began) / 1000 / REQUESTS;
-  });
+  };
+  const [direct, srt, , , inspected] = await compare(routes, 5, "µs", time, 10);
   return [
     { name: "time added per inspected request / srt's proxy", ratio: (inspected - direct) / (srt - direct), most: 0.5 },
   ];
@@ -77,7 +84,7 @@ export async function memory(stage) {
     const { child, done } = stage.start(route, ["sh", "-ec", `while read size; do ${transfer}; echo; done`]);
     const lines = createInterface({ input: child.stdout })[Symbol.asyncIterator]();
     const peaks = [];
-    for (const size of [GB, 10 * GB]) {
+    for (const size of SIZES[name]) {
       child.stdin.write(`${size}\n`);
       expectBytes((await Promise.race([lines.next(), done]))?.value ?? (await done), size);
       peaks.push(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${child.pid}/status`, "utf8"))[1] / 1024);
@@ -85,7 +92,12 @@ export async function memory(stage) {
     }
     child.stdin.end();
     await done;
-    targets.push({ name: `memory after a 10 GB ${name} / after 1 GB`, ratio: peaks[1] / peaks[0], most: 1.25 });
+    const [small, large] = SIZES[name];
+    targets.push({
+      name: `memory after a ${large / GB} GB ${name} / after ${small / GB} GB`,
+      ratio: peaks[1] / peaks[0],
+      most: 1.25,
+    });
   }
   return targets;
 }

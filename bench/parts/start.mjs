@@ -49,7 +49,7 @@ async function commandLines(stage) {
   try {
     // A first run makes keys and reads programs from the disk.
     for (const route of Object.values(routes)) await time(route);
-    return await sample(routes, ROUNDS, "ms", time, 45);
+    return await sample(routes, ROUNDS, "ms", time, 35);
   } finally {
     await lab?.close();
   }
