@@ -245,4 +245,9 @@ test("after a long loss it ends its sandboxes and exits, and the others reap it 
   expect(await shared.isValid(token)).toBe(false);
   await soon(() => recordOf(sandbox)).toMatchObject({ state: "ended", ending: "failed" });
   expect(await survivor.verify(run)).toMatchObject({ intact: true, status: "crashed" });
+
+  const manual = readFileSync(new URL("../../../docs/replicas.md", import.meta.url), "utf8");
+  await shared.sql(/```sql\n(.*?)```/s.exec(manual)[1].replaceAll("NAME", replica.replica));
+  expect(await survivor.verify(run), "forgotten as the manual says").toMatchObject({ code: 404 });
+  expect(await shared.sql(`select count(*) from events where run = '${run}'`)).toBe("0");
 });
