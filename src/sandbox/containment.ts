@@ -180,7 +180,8 @@ export class Containment {
 
   async #carryOut(parent: number): Promise<void> {
     const { id, log, levers } = this.#options;
-    await Promise.race([levers().freeze(), sleep(FREEZE_MS, undefined, { ref: false })]);
+    // A pod that has gone cannot be frozen, and its credentials must still be revoked.
+    await Promise.race([attemptAll([() => levers().freeze()]), sleep(FREEZE_MS, undefined, { ref: false })]);
     const revoking = attemptAll([() => levers().revoke()]);
     log.note({
       type: "kill",
