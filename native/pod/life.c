@@ -82,6 +82,7 @@ static void *obey(void *argument) {
     }
     if (read(peer, &order, 1) != 1) order = END;
     kill(-1, order == STOP ? SIGSTOP : order == CONTINUE ? SIGCONT : SIGKILL);
+    if (order == END) check_memory();
     if (order == END || write(peer, &order, 1) != 1) _exit(0);
   }
   return NULL;
@@ -107,7 +108,6 @@ int pod_init(int seconds, int argc, char **argv) {
   sigset_t all;
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, NULL);
-  if ((errno = pthread_create(&(pthread_t){0}, NULL, obey, (void *)(intptr_t)peer))) die("start a thread");
   int count = 0;
   while (count < argc && strcmp(argv[count], "--")) count++;
   errno = EINVAL;
@@ -115,14 +115,15 @@ int pod_init(int seconds, int argc, char **argv) {
   char **directories = memcpy(allocate((count + 1) * sizeof *argv), argv, count * sizeof *argv), **limits = argv + count + 1;
   directories[count] = NULL;
   census_limit = strtoul(limits[0], NULL, 10);
-  watch_disk(peer, directories, strtoull(limits[2], NULL, 10));
+  watch_limits(peer, directories, strtoull(limits[2], NULL, 10));
+  if ((errno = pthread_create(&(pthread_t){0}, NULL, obey, (void *)(intptr_t)peer))) die("start a thread");
   return guest_main(argc - count - 1, limits);
 }
 
 /*
  * Hands stdin and stdout to `init`, and lasts as long as that does. SIGUSR1, SIGUSR2 and SIGTERM become the orders to
  * stop, continue and end, and SIGURG ends it too. What `init` says goes to stderr: its environment, a byte for each
- * order carried out, and one for a full disk.
+ * order carried out, and one for a limit that has ended it.
  * SIGHUP says that the supervisor is there. A machine that loses power closes no stream, so silence ends the pod too.
  */
 int pod_join(void) {

@@ -22,7 +22,8 @@ int pod_init(int seconds, int argc, char **argv);
 int pod_join(void);
 
 /* limits.c */
-void watch_disk(int peer, char **directories, uint64_t limit);
+void watch_limits(int peer, char **directories, uint64_t disk_limit);
+void check_memory(void);
 int pod_expire(uint64_t milliseconds);
 
 /* dial.c. The socket does not block, and is writable once the attempt is over. Returns -1 if that failed at once. */

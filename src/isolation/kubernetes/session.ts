@@ -4,6 +4,7 @@ import { PassThrough, type Readable, Writable } from "node:stream";
 import { Exec } from "@kubernetes/client-node";
 import { CofferdamError, messageOf } from "../../errors.ts";
 import { printable } from "../../text.ts";
+import type { Limit } from "../backend.ts";
 import { Channel } from "../channel.ts";
 import { createProcess, type SandboxProcess } from "../process.ts";
 import type { Api } from "./api.ts";
@@ -17,7 +18,7 @@ const MOST_ENVIRONMENT = 1 << 20;
 const ORDERS = { stop: "SIGUSR1", continue: "SIGUSR2" } as const;
 
 /** From native/pod/limits.c. Any other byte acknowledges an order. */
-const DISK_IS_FULL = "d";
+const LIMITS: Record<string, Limit> = { d: "disk", m: "memory" };
 
 export type Program = SandboxProcess & { errors(): string };
 
@@ -36,8 +37,8 @@ export class Session {
   readonly env: Record<string, string> = {};
   /** Its stdin and stdout are the workload's channel, and it exits when that container does. */
   workload!: SandboxProcess;
-  /** Its first process has ended it for what it wrote. */
-  isDiskFull = false;
+  /** The limit for which its first process has ended it. */
+  reached: Limit | undefined;
   readonly #waiting = new Set<(error: Error) => void>();
   readonly #acknowledged: (() => void)[] = [];
   #channel!: Channel;
@@ -142,7 +143,7 @@ export class Session {
 
   #hear(bytes: string): void {
     for (const byte of bytes) {
-      if (byte === DISK_IS_FULL) this.isDiskFull = true;
+      if (byte in LIMITS) this.reached = LIMITS[byte];
       else this.#acknowledged.shift()?.();
     }
   }
