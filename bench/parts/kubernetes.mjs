@@ -76,7 +76,15 @@ async function costs(create) {
   await Promise.all(boxes.map((box) => box.close()));
   await sleep(2000);
   row("its API calls for each, from create to close", calls / HELD, "");
-  row("everyone's writes of pods and events, for each", (clusterWrites() - writes) / HELD, "");
+  const written = (clusterWrites() - writes) / HELD;
+  row("everyone's writes of pods and events, for each", written, "");
+
+  heading("Worked out from those, for 100,000 sandboxes that each last ten minutes");
+  const [count, starts] = [100_000, 100_000 / 600];
+  row("the supervisors' memory, together", (Math.max(each("rss"), each("heap")) * count) / 2 ** 30, "GiB");
+  row("their descriptors", Math.round(each("descriptors") * count), "");
+  row("their API calls", (calls / HELD) * starts, "/s");
+  row("everyone's writes of pods and events", written * starts, "/s");
 }
 
 async function measure(directory) {

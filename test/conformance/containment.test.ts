@@ -1,7 +1,7 @@
 /** The parts of containment that depend on the tier. test/sandbox has the rest. */
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { CLI, cli, directory, logOf, on, processesOf, sandbox, start, startCli, TIERS } from "./harness.ts";
+import { CLI, cli, directory, fetched, logOf, on, processesOf, sandbox, start, startCli, TIERS } from "./harness.ts";
 
 const EXAMPLE = join(CLI, "../../examples/injected-agent/run.mjs");
 
@@ -29,6 +29,7 @@ describe.each(TIERS)("on %s", (tier) => {
     const script = "echo kept > work; echo $COFFERDAM_RUN; sleep 600";
     const running = startCli(["run", ...on(tier), "--apply", "--", "sh", "-c", script], { cwd: directory() });
     const id = (await running.until(/\n/)).trim();
+    await fetched(id);
     running.child.kill("SIGSTOP");
     expect(processesOf(id).length, "the control").toBeGreaterThan(1);
     const killed = await cli(["kill", id, "--json", "--reason", "it is wedged"]);

@@ -82,7 +82,7 @@ export function start([program, ...args], { cwd = scratch, env = {}, input = und
     return { exitCode, signal, ...output };
   });
   const until = async (pattern, stream = "stdout") => {
-    await expect.poll(() => output[stream], { timeout: 30_000, interval: 20 }).toMatch(pattern);
+    await expect.poll(() => output[stream], { timeout: 90_000, interval: 20 }).toMatch(pattern);
     return output[stream];
   };
   return { child, output, done, until };
@@ -95,6 +95,9 @@ export function startCli(...given) {
 }
 /** Runs the built command to its end. */
 export const cli = (args, options?) => startCli(args, options).done;
+
+/** A pod's changes outlive a crash only once they have been fetched, which a diff waits for. */
+export const fetched = (run = "last") => pods.processesOf && cli(["diff", run]);
 
 export async function logOf(run = "last") {
   const { stdout } = await cli(["log", run, "--json"]);

@@ -4,7 +4,7 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { startUpstream } from "../support/upstream.ts";
-import { cli, directory, leftoversOf, logOf, on, processesOf, sandbox, startCli, TIERS } from "./harness.ts";
+import { cli, directory, fetched, leftoversOf, logOf, on, processesOf, sandbox, startCli, TIERS } from "./harness.ts";
 
 const ps = async (...flags) => JSON.parse((await cli(["ps", "--json", ...flags])).stdout);
 
@@ -76,6 +76,7 @@ describe.each(TIERS)("on %s", (tier) => {
   test("G10: a supervisor's SIGKILL ends the workload; the next command reclaims it, and its work can go on", async () => {
     const { id, cwd, child, done } = await startRun();
     expect(processesOf(id).length, "the control").toBeGreaterThan(1);
+    await fetched(id);
     child.kill("SIGKILL");
     await done;
     await expect.poll(() => processesOf(id), { timeout: 10_000 }).toEqual([]);

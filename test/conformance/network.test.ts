@@ -16,7 +16,9 @@ describe.each(TIERS)("on %s", (tier) => {
 
   test("with an empty allow list everything is denied, until a rule is added to the live run", async () => {
     const [api, plain] = [await upstream(), await upstream({ protocol: "http" })];
-    const box = await sandbox(tier, { egress: { ...api.egress, allow: [] } });
+    // In a pod, only a port that some rule names leads to the gateway.
+    const allow = pods.processesOf ? [api, plain].map(({ port }) => `elsewhere.example.test:${port}`) : [];
+    const box = await sandbox(tier, { egress: { ...api.egress, allow } });
     for (const { url, authority } of [api, plain]) {
       const [body, status] = (await box.sh(`curl -sS -w '%{http_code}' ${url}/`)).stdout.split("\n");
       expect(status).toBe("403");

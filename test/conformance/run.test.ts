@@ -3,7 +3,7 @@ import { createHash, randomBytes } from "node:crypto";
 import { chmodSync, existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { CLI, cli, directory, logOf, on, STATE, start, startCli, TIERS, target } from "./harness.ts";
+import { CLI, cli, directory, logOf, on, pods, STATE, start, startCli, TIERS, target } from "./harness.ts";
 
 describe.each(TIERS)("on %s", (tier) => {
   const run = (words, options = {}, flags = []) =>
@@ -74,8 +74,8 @@ describe.each(TIERS)("on %s", (tier) => {
     await run(["true"]);
     const events = await logOf();
     expect(readdirSync(join(STATE, "runs", events[0].run))).toEqual(["events.jsonl"]);
-    // A server also logs the timeouts that it sets, and to whom it hands the run.
-    const policies = Array(target.isServer ? 4 : 1).fill("policy");
+    // A server also logs the timeouts that it sets, and to whom it hands the run. A pod logs its canary.
+    const policies = Array(target.isServer ? 4 : pods.processesOf ? 2 : 1).fill("policy");
     expect(events.map(({ type }) => type)).toEqual(["run.start", ...policies, "exec", "exit", "run.end"]);
     expect(events[0]).toMatchObject({ isolation: tier, version: 1 });
     for (const [index, event] of events.entries()) {

@@ -3,7 +3,7 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { COMMIT, treeOf } from "../state/workspace/project.ts";
-import { CLI, cli, directory, IS_ROOT, on, STATE, sandbox, start, startCli, TIERS } from "./harness.ts";
+import { CLI, cli, directory, fetched, IS_ROOT, on, STATE, sandbox, start, startCli, TIERS } from "./harness.ts";
 
 const SECRET = "made-up-secret-1234";
 const home = directory({ ".gitconfig": "[user]\nname = Test User\nemail = user@example.test\n" });
@@ -149,6 +149,7 @@ describe.each(TIERS)("the workspace on %s", (tier) => {
     const script = "echo 2 >>a; rm gone; mkdir d; echo 1 >d/x; echo up; cat";
     const live = startCli(["run", ...on(tier), "--", "sh", "-c", script], { cwd, env, input: null });
     await live.until("up");
+    await fetched();
     live.child.kill("SIGKILL");
     await live.done;
     const { stdout } = await run(cwd, "ls; echo 3 | tee -a a d/x >d/y", ["--continue", "last"]);

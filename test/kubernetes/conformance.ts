@@ -1,6 +1,6 @@
 /** Loaded before each file of the conformance suite, to make its sandboxes pods. */
 import { execFileSync } from "node:child_process";
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach } from "vitest";
 import { directory, pods, readProcesses, STATE, TIERS } from "../conformance/harness.ts";
@@ -36,13 +36,14 @@ beforeEach(({ task, skip }) => {
 
 const uids = new Map();
 
-/** Those that the run started, and the rest of its workload's container. gVisor shows neither. */
+/** What the run started, and the rest of its workload's container, thread by thread. gVisor shows neither. */
 pods.processesOf = (id) => {
   if (!uids.get(id) && existsSync(join(STATE, "runs", id, "scratch/pod.json"))) {
     const query = ["get", "pods", "-A", "-l", `cofferdam/run=${id}`, "-o", "jsonpath={..metadata.uid}"];
     uids.set(id, execFileSync("kubectl", ["--kubeconfig", KUBECONFIG, ...query], { encoding: "utf8" }));
   }
   const having = (file, words) => readProcesses(file).flatMap(([pid, text]) => (text.includes(words) ? [pid] : []));
-  const helper = `/${uids.get(id)}/volumes/kubernetes.io~empty-dir/shared/helper `;
-  return [...new Set([...having("environ", `COFFERDAM_RUN=${id}`), ...having("mountinfo", helper)])];
+  const helper = `/${uids.get(id)}/volumes/kubernetes.io~empty-dir/shared/helper /.cofferdam/helper `;
+  const found = new Set([...having("environ", `COFFERDAM_RUN=${id}`), ...having("mountinfo", helper)]);
+  return [...found].flatMap((pid) => (existsSync(`/proc/${pid}/task`) ? readdirSync(`/proc/${pid}/task`) : []));
 };

@@ -2,8 +2,12 @@
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { text } from "node:stream/consumers";
+import { readFileSync } from "node:fs";
+import { get } from "node:https";
+import { json, text } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";
+import { parse } from "yaml";
+import { GROUPS } from "../../src/isolation/kubernetes/objects.ts";
 import { sandbox } from "../conformance/harness.ts";
 
 export const NODE = process.env.COFFERDAM_LAB_NODE;
@@ -38,8 +42,23 @@ export async function kubectl(args, input?) {
   return output;
 }
 
+/** Tests poll this, and each kubectl would cost a tenth of a second. */
+async function list(namespace, kind) {
+  const { clusters, users } = parse(readFileSync(KUBECONFIG, "utf8"));
+  const [{ cluster }, { user }] = [clusters[0], users[0]];
+  const options = {
+    ca: readFileSync(cluster["certificate-authority"]),
+    headers: { authorization: `Bearer ${user.token}` },
+  };
+  const url = `${cluster.server}${GROUPS[kind] ?? "/api/v1"}/namespaces/${namespace}/${kind}`;
+  const [response] = await once(get(url, options), "response");
+  const { items, kind: listed, apiVersion, message } = await json(response);
+  if (!items) throw new Error(message);
+  return items.map((item) => ({ apiVersion, kind: listed.replace(/List$/, ""), ...item }));
+}
+
 export const objectsOf = async (tenant, kinds) =>
-  JSON.parse(await kubectl(["get", kinds, "--namespace", namespaceOf(tenant), "-o", "json"])).items;
+  (await Promise.all(kinds.split(",").map((kind) => list(namespaceOf(tenant), kind)))).flat();
 
 export const podOf = async (tenant, box) =>
   (await objectsOf(tenant, "pods")).find(({ metadata }) => metadata.labels["cofferdam/run"] === box.id);

@@ -1,10 +1,9 @@
 #!/bin/bash
 # Run by node.sh, whose lab has no registry. Imports local/busybox:1; $COFFERDAM_LAB_HELPER, which holds the built helper
 # alone; and local/tools:1, made of this machine's own shell, curl, git, ssh, vim, psql, Python and Node.
-# Arguments name the only ones to import. `server` is made only so: local/server:1, laid out as by deploy/Dockerfile.
+# Arguments name the only ones to import.
 set -euo pipefail
-root=$(cd "$(dirname "$0")/../../.." && pwd)
-helper=$root/dist/cofferdam-helper
+helper=$(cd "$(dirname "$0")/../../.." && pwd)/dist/cofferdam-helper
 cd "$(mktemp -d /run/lab/image.XXXXXX)"
 
 import() {
@@ -30,27 +29,12 @@ tools() {
   ln -s "$npm" usr/local/bin/npm
   {
     printf '%s\n' /bin /lib /lib64 $programs /usr/bin/python3 "$python" "/usr/lib/${python##*/}" /usr/lib/git-core /usr/share/git-core
-    printf '%s\n' usr/local/bin "${npm%/bin/*}" /usr/lib/locale/C.utf8 /usr/lib/terminfo
+    printf '%s\n' usr/local/bin "${npm%/bin/*}" /usr/lib/locale/C.utf8 /usr/lib/terminfo /usr/lib/*/lib{dl,pthread,rt}.so.?
     { ldd $programs "$python" /usr/lib/git-core/git-remote-http "/usr/lib/${python##*/}"/lib-dynload/*.so 2>/dev/null || true; } |
       awk '/\(0x/ && $(NF - 1) ~ /^\// { print $(NF - 1) }' | sed -E 's#^/lib#/usr/lib#' | sort -u | tee libraries
     xargs realpath <libraries
   } | sort -u | tar -cf layer.tar --ignore-failed-read --exclude='config-3.*' --exclude=test --files-from=- 2>/dev/null
   import local/tools:1
-}
-
-server() {
-  local node needed='Object.entries(require("./package-lock.json").packages).flatMap(([path, { dev }]) => (dev || path.lastIndexOf("node_modules") ? [] : path)).join(" ")'
-  node=$(realpath "$(command -v node)")
-  mkdir -p usr/bin usr/local/bin
-  ln -s /bin/busybox usr/bin/env
-  ln -s /opt/cofferdam/dist/cofferdam.cjs usr/local/bin/cofferdam
-  [[ $node == /usr/bin/node ]] || ln -s "$node" usr/local/bin/node
-  cp "$COFFERDAM_LAB/image/layer.tar" "$helper" .
-  tar -rf layer.tar usr cofferdam-helper
-  tar -rhf layer.tar "$node" $(ldd "$node" | grep -o '/[^ ]*') /usr/lib/*/lib{dl.so.2,rt.so.1} 2>/dev/null
-  tar -C "$root" -rhf layer.tar --transform='s#^#opt/cofferdam/#' --ignore-failed-read --exclude={'*.ts','*.map','*-musl',pyodide} \
-    dist package.json $(cd "$root" && node -p "$needed") 2>/dev/null
-  import local/server:1
 }
 
 for image in ${*:-busybox helper tools}; do "$image"; done

@@ -65,6 +65,8 @@ trap finish EXIT
 trap exit TERM INT
 await() { timeout 180 sh -c "until { $1; } >/dev/null 2>&1; do sleep 0.3; done" || { sh -c "$1" >&2 || tail -n 3 ./*.log >&2 && exit 1; }; }
 
+# The daemons collect their garbage less often.
+export GOGC=400
 openssl genrsa -out accounts.key 2048 2>/dev/null
 token=$(openssl rand -hex 16)
 echo "$token,admin,1,system:masters" >tokens.csv
@@ -137,6 +139,7 @@ node "$here/node-policies.mjs" >policies.log 2>&1 &
 await "kubectl wait --for=condition=Ready node/node1 && kubectl get serviceaccount default"
 kubectl create -f - >/dev/null <<<'{"apiVersion":"node.k8s.io/v1","kind":"RuntimeClass","metadata":{"name":"gvisor"},"handler":"runsc"}'
 touch ready
+unset GOGC
 cd "$caller"
 [[ $# != 0 ]] || set -- sleep infinity
 "$@" <&0 &
