@@ -23,6 +23,7 @@ const LEFT_OUT = {
     "a mount over the sandbox's own",
     "a service verifies a run's identity",
     "a snapshot is its tenant's alone",
+    "each has its own uids",
     "a script that the policy has the host run",
     "a bound secret that the host's shell",
   ],
@@ -31,6 +32,8 @@ const LEFT_OUT = {
     "a tier below the floor",
     "an image on a tier that takes none",
     "over that image alone",
+    "root and a build need an image",
+    "multi-tenant is refused where",
   ],
   "it changes the machine or the build of the command, which here is only the client": [
     "it says how to install it",
@@ -45,6 +48,7 @@ const LEFT_OUT = {
   "it stops or kills the command as the supervisor, which here is the server": [
     "a supervisor's SIGKILL",
     "after the supervisor is killed",
+    "after a SIGKILL, the next command",
     "a supervisor that is stopped",
     "while the supervisor is stopped",
   ],
@@ -56,6 +60,7 @@ const LEFT_OUT = {
     "with alternates",
   ],
   "the server never hears of a hidden file": ["a decoy, a hidden file", "ordinary tools raise no alarm"],
+  "a server does not report the steps of a start": ["shows its progress"],
   "the example starts a sandbox of its own": ["the injected agent"],
 };
 
