@@ -12,6 +12,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+enum { MOST_HELD = 16 << 20 };
+
 static int copy(int from, int to) {
   static char buffer[1 << 16];
   for (ssize_t size; (size = read(from, buffer, sizeof buffer)) != 0;)
@@ -57,18 +59,23 @@ static int set_metadata(int fd, char **pairs) {
   return 0;
 }
 
-/* The old content goes only once the metadata has been accepted. */
+/* The old content goes only once the metadata has been accepted, and the new has arrived or is too large to hold. */
 static int write_content(char *path, char **pairs) {
   if (make_parents(path) < 0) return -1;
   bool is_new = access(path, F_OK) < 0;
   int fd = open_regular(path, O_WRONLY | O_CREAT);
   if (fd < 0) return -1;
+  char *held = is_new ? NULL : reallocate(NULL, MOST_HELD);
+  size_t size = 0;
+  for (ssize_t got = 1; held && got && size < MOST_HELD; size += got)
+    if ((got = read(STDIN_FILENO, held + size, MOST_HELD - size)) < 0) return -1;
   if (set_metadata(fd, pairs) < 0) {
     int cause = errno;
     if (is_new) unlink(path);
     return errno = cause, -1;
   }
-  if ((!is_new && ftruncate(fd, 0) < 0) || copy(STDIN_FILENO, fd) < 0 || close(fd) < 0) return -1;
+  if (held && (ftruncate(fd, 0) < 0 || write_all(fd, held, size) < 0)) return -1;
+  if (copy(STDIN_FILENO, fd) < 0 || close(fd) < 0) return -1;
   return print_entry("", path);
 }
 

@@ -20,4 +20,7 @@ test("a rate's refusal says when the next would pass, and it does", () => {
   rates.take("b", 6, 0);
   rates.take("a", 6, 10_000);
   expect(() => rates.take("a", 6, 10_000)).toThrow(/more than 6 starts a minute/);
+  rates.require("c", 6, 0);
+  rates.spend("c", 6, 8, 0);
+  expect(() => rates.require("c", 6, 0)).toThrow(expect.objectContaining({ retryAfter: 30 }));
 });

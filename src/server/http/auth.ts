@@ -13,6 +13,8 @@ import type { Tenant } from "../tenants.ts";
 /** Another process may revoke a key. New requests see that at once, and open ones within this time. */
 const WATCH_MS = 200;
 const FAILURES_PER_MINUTE = 600;
+/** A wrong signature is tried with every sandbox and key, and needs no key to send. */
+const SEARCH_MS_PER_MINUTE = 2000;
 
 export interface Caller {
   tenant: Tenant;
@@ -44,6 +46,7 @@ export class Auth {
   readonly #open = new Map<string, Set<Open>>();
   readonly #requests = new Rates("requests a second", 1000);
   readonly #failures = new Rates("failed attempts a minute", 60_000);
+  readonly #searches = new Rates("milliseconds a minute spent on wrong signatures", 60_000);
   readonly #watch: NodeJS.Timeout;
 
   constructor(keys: Keys, config: Config) {
@@ -85,10 +88,13 @@ export class Auth {
     proves: (accessToken: string) => boolean,
   ): Promise<{ caller: Caller; sandbox: string }> {
     const keys = (await this.#keys.list()).filter(({ role, revoked }) => !revoked && grants(role, "run"));
+    const [from = "", began] = [c.env.incoming.socket.remoteAddress, performance.now()];
+    this.#searches.require(from, SEARCH_MS_PER_MINUTE);
     for (const { id, tenant } of sandboxes) {
       const key = keys.find((each) => each.tenant === tenant && proves(this.#keys.token(each.id, id, "access")));
       if (key) return { caller: this.#admit(c, key, "signature"), sandbox: id };
     }
+    this.#searches.spend(from, SEARCH_MS_PER_MINUTE, performance.now() - began);
     return this.#refuse(c, "signature");
   }
 

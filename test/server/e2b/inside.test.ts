@@ -360,7 +360,7 @@ describe("guards", () => {
     }
   });
 
-  test("malformed calls are refused, and the sandbox goes on", async () => {
+  test("malformed calls are refused, and lose nothing", async () => {
     const post = (path, type, body, more = {}) =>
       raw(server.url + path, {
         method: "POST",
@@ -375,6 +375,7 @@ describe("guards", () => {
     expect((await post("/filesystem.Filesystem/Stat", "application/json", "{")).status).toBe(400);
     expect((await post("/filesystem.Filesystem/Stat", "application/proto", "")).status).toBe(415);
     expect((await post("/filesystem.Filesystem/CreateWatcher", "application/json", "{}")).status).toBe(501);
+    await run("echo kept | tee cut z");
     const part = '--b\r\nContent-Disposition: form-data; name="file"; filename="cut"\r\n\r\nhalf';
     for (const body of [part, "no parts", ""]) {
       expect((await post("/files", "multipart/form-data; boundary=b", body)).status).toBe(400);
@@ -383,6 +384,6 @@ describe("guards", () => {
     expect(
       (await post("/files?path=z", "application/octet-stream", "plain", { "content-encoding": "gzip" })).status,
     ).toBe(400);
-    expect(await run("echo fine")).toBe("fine\n");
+    expect(await run("cat cut z")).toBe("kept\nkept\n");
   });
 });

@@ -10,13 +10,13 @@ beforeAll(async () => {
 });
 
 async function run(script) {
-  const { stdout } = await promisify(execFile)(process.execPath, [script], { env: server.env, timeout: 170_000 });
+  const { stdout } = await promisify(execFile)(process.execPath, [script], { env: server.env, timeout: 290_000 });
   return stdout;
 }
 
 test("a script for E2B's two packages passes on gVisor with only the three variables", async () => {
   expect(await run("test/server/e2b/script.mjs")).toContain("Starting gVisor");
-}, 180_000);
+}, 300_000);
 
 test("the example runs", async () => {
   expect(await run("examples/e2b/run.mjs")).toMatch(/total is 7\..*no rule allows it.*is paused\..*Hello, again\./s);

@@ -12,7 +12,8 @@ import { gone } from "../target.ts";
 const MOST_COMMANDS = 4096;
 const MOST_UNREAD_INPUT = 64 * 1024 ** 2;
 const LARGEST_LABEL = 32_000;
-const HANG_UP_MS = 200;
+/** Time for a shell on a busy machine to pass a hang-up on, which gVisor does not do for it. */
+const HANG_UP_MS = 2000;
 const SIGNALS = { SIGKILL: [137, "killed"], SIGTERM: [143, "terminated"] } as const;
 
 const noteSchema = z.object({

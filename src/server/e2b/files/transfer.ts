@@ -63,7 +63,16 @@ function metadataOf(c: Context<Env>): string[] {
 
 async function store(call: Call, path: string, metadata: string[], content: AsyncIterable<Buffer>) {
   const writing = begin(call, ["write", path, ...metadata]);
-  const [[entry]] = await Promise.all([entriesOf(writing), pipeline(content, writing.stdin)]).catch((error) => {
+  // A failed pipeline ends the helper's input, which it must not live to take for the end of the file.
+  async function* orStop() {
+    try {
+      yield* content;
+    } catch (error) {
+      writing.kill("SIGKILL");
+      throw error;
+    }
+  }
+  const [[entry]] = await Promise.all([entriesOf(writing), pipeline(orStop, writing.stdin)]).catch((error) => {
     writing.stop();
     throw error;
   });
