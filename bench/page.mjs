@@ -24,7 +24,7 @@ function figureLine({ heading, row }) {
 }
 
 function withTargets(page, part, targets) {
-  const partOf = (text) => /`(\w+)` \|$/.exec(text)?.[1];
+  const partOf = (text) => /`(\w+)` *\|$/.exec(text)?.[1];
   const fresh = targets
     .map(judge)
     .map(({ name, measured, goal, met }) => line(name, measured, goal, met ? "met" : "**missed**", `\`${part}\``));

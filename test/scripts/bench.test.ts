@@ -18,6 +18,9 @@ test("the benchmark replaces a part's own rows of the page, and keeps the others
 
   const again = update(both, "one", results("first", 1));
   expect(again).toBe(both.replace("2.00× | at most 1× | **missed**", "1.00× | at most 1× | met"));
+
+  const aligned = both.replace("`two` |", "`two`    |");
+  expect(update(aligned, "one", results("first", 1))).toContain("| second | 0.50× |");
 });
 
 test("the page has a place for each part of the benchmark, and for no other", async () => {
