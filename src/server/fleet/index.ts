@@ -98,7 +98,7 @@ export class Fleet {
     await killAll(this.#lives, reason);
   }
 
-  /** Whose processes are here, whatever the tenant. It is for `auth.byProof` alone. */
+  /** Whose processes are here, whatever the tenant. No route may use it. */
   held(): { id: string; tenant: string }[] {
     return [...this.#lives.held.values()].map(({ id, tenant }) => ({ id, tenant }));
   }

@@ -119,7 +119,6 @@ export class Launcher {
     });
     try {
       box[GATE].setTimeout(SHELF_LIFE_MS);
-      if (!options?.from) await plan.template.prepare?.(box);
       return box;
     } catch (error) {
       await (options?.continue ? box.close() : box.discard());

@@ -12,8 +12,6 @@ export interface Template {
   ask?: Ask;
   /** On the operator's word: no client could name these. */
   offer?: Offer;
-  /** Runs once on a new sandbox, before anyone has it, and so ahead of time in a pool. Not after a snapshot. */
-  prepare?(box: Sandbox): Promise<void>;
 }
 
 export interface Templates {
