@@ -130,6 +130,7 @@ int fake_tcgetattr(int fd, struct termios *settings) { return *settings = (struc
 char *fake_park_servers(void) { return choose(2) ? format("a server") : NULL; }
 char *fake_find_obstacle(void) { return fake_park_servers(); }
 bool fake_is_full(unsigned long limit) { return fails(); }
+void fake_listen_on(const char *ports, size_t size) { touch(ports, size); }
 
 #define IGNORED(name) long fake_##name() { return 0; }
 IGNORED(continue_processes) IGNORED(forget_servers) IGNORED(halt_processes) IGNORED(prctl) IGNORED(serve_terminal)
