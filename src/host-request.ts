@@ -1,5 +1,4 @@
 import type { Dispatcher } from "undici";
-import { hostCertificates } from "./host-trust.ts";
 import { parseProxyUrl } from "./policy/egress/proxy.ts";
 
 const MAX_ANSWER = 16 * 1024 * 1024;
@@ -25,11 +24,12 @@ export async function hostDispatcher(
 ): Promise<Dispatcher> {
   const { ca = [], signal, maxResponseSize } = options;
   const { EnvHttpProxyAgent } = await import("undici");
+  const { trustStore } = await import("./trust-store.ts");
   const variable = `${url.protocol.slice(0, -1)}_proxy`;
   const named = isLoopback(url) ? "" : (process.env[variable] ?? process.env[variable.toUpperCase()]);
   const proxy = named ? parseProxyUrl(named, variable).href : "";
   // The signal goes to the socket too, which a stalled handshake would otherwise keep open.
-  const tls = { ca: [...hostCertificates(), ...ca], rejectUnauthorized: true, signal };
+  const tls = { secureContext: trustStore(ca), rejectUnauthorized: true, signal };
   return new EnvHttpProxyAgent({
     httpProxy: proxy,
     httpsProxy: proxy,

@@ -2,7 +2,8 @@ import { createServer } from "node:http";
 import { connect } from "node:net";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { hostRequest } from "../src/host-request.ts";
-import { listen, startUpstream } from "./support/upstream.ts";
+import { trustStore } from "../src/trust-store.ts";
+import { listen, makeCertificates, startUpstream } from "./support/upstream.ts";
 
 async function serve(handler?) {
   const server = await startUpstream({ handler });
@@ -33,4 +34,10 @@ test("a server that stalls, or answers without end, is given up on", async () =>
   await expect(hostRequest(stalled.direct, { ca: [stalled.ca], deadline: 300 })).rejects.toThrow("no answer within");
   const large = await serve((_, response) => response.end(Buffer.alloc(17 * 2 ** 20)));
   await expect(hostRequest(large.direct, { ca: [large.ca] })).rejects.toThrow("exceeded max size");
+});
+
+test("a trust store is parsed once for all who trust the same CAs", async () => {
+  const { ca } = await makeCertificates(["api.example.test"]);
+  expect(trustStore([ca])).toBe(trustStore([ca]));
+  expect(trustStore([ca])).not.toBe(trustStore([]));
 });

@@ -1,17 +1,13 @@
 import { request } from "node:http";
 import { connect, isIP, isIPv6, type OnReadOpts, type Socket } from "node:net";
-import { connect as connectTls, createSecureContext, type SecureContext, type TLSSocket } from "node:tls";
+import { connect as connectTls, type SecureContext, type TLSSocket } from "node:tls";
 import { errnoOf, messageOf } from "../errors.ts";
-import { hostCertificates } from "../host-trust.ts";
 import type { Destination } from "../policy/ports.ts";
+import { trustStore } from "../trust-store.ts";
 import { type Context, Sockets } from "./context.ts";
 import type { CompanyProxy } from "./proxy.ts";
-import { Recent } from "./recent.ts";
 import { Refused } from "./refusal.ts";
 import { LET_PROXY_RESOLVE, type Route } from "./routes.ts";
-
-/** Parsing a trust store blocks the process for tens of milliseconds, so runs that trust the same CAs share one. */
-const TRUST_STORES = new Recent<string, SecureContext>(8);
 
 export function authorityOf({ host, port }: Destination): string {
   return `${isIPv6(host) ? `[${host}]` : host}:${port}`;
@@ -129,9 +125,7 @@ export class Dialer {
   #trustStore(extra: string[]): SecureContext {
     const known = this.#trust.get(extra.join());
     if (known) return known;
-    const ca = [...extra, ...this.#context.upstreamCa, ...hostCertificates()];
-    const store = TRUST_STORES.get(ca.join()) ?? createSecureContext({ ca });
-    TRUST_STORES.set(ca.join(), store);
+    const store = trustStore([...extra, ...this.#context.upstreamCa]);
     this.#trust.set(extra.join(), store);
     return store;
   }

@@ -1,4 +1,4 @@
-import { Recent } from "./recent.ts";
+import { Recent } from "../recent.ts";
 
 /** 198.19.0.1 to 198.19.255.254, of a range that is set aside for benchmarks and routed nowhere. */
 const ADDRESSES = 65_534;

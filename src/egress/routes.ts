@@ -5,10 +5,10 @@ import { networkInterfaces } from "node:os";
 import { errnoOf } from "../errors.ts";
 import { hostMatches } from "../policy/egress/host.ts";
 import type { Destination } from "../policy/ports.ts";
+import { Recent } from "../recent.ts";
 import { classifyAddress } from "./addresses.ts";
 import { type Context, ignore } from "./context.ts";
 import { type CompanyProxy, proxyFor } from "./proxy.ts";
-import { Recent } from "./recent.ts";
 import { Refused } from "./refusal.ts";
 import type { RegistryEndpoint } from "./registries/types.ts";
 

@@ -1,7 +1,8 @@
 /** Which program descends from which, and so which `exec` event is the cause of what a process does. */
-import { Recent } from "../egress/recent.ts";
+
 import type { EventInput } from "../evidence/events.ts";
 import type { Observation } from "../isolation/index.ts";
+import { Recent } from "../recent.ts";
 import type { Acting } from "./types.ts";
 
 /** An image that is forgotten leaves its descendants to the program that Cofferdam started. */

@@ -3,9 +3,9 @@ import type { Socket as DatagramSocket } from "node:dgram";
 import type { Server, Socket } from "node:net";
 import { RESOLVER_ADDRESS } from "../egress/dns.ts";
 import type { Gateway } from "../egress/index.ts";
-import { Recent } from "../egress/recent.ts";
 import type { EventInput } from "../evidence/events.ts";
 import type { MachineEvents } from "../isolation/index.ts";
+import { Recent } from "../recent.ts";
 import type { Boundary } from "./boundary.ts";
 
 const PROTOCOLS: Record<number, string> = { 1: "icmp", 6: "tcp", 17: "udp", 58: "icmp" };

@@ -27,6 +27,8 @@ import {
 const RETRY_AFTER_MS = 30_000;
 /** Nor may one that has stopped answering hold a later command up for as long as it held the first. */
 const RETRY_DEADLINE_MS = 3000;
+/** But one that is merely slow must still get to revoke, so the first retry in each such period waits in full. */
+const PATIENT_EVERY_MS = 600_000;
 /** A server that dies leaves many runs, and each may wait on a provider. */
 const AT_ONCE = 16;
 /** What a supervisor makes in its run's directory, or drafts there, that is of no use without it. */
@@ -49,10 +51,17 @@ export function settleClaim(claim: Claim, isClean: boolean): void {
   }
 }
 
+const lastTried = (claim: Claim) => statSync(claimPath(claim), { throwIfNoEntry: false })?.mtimeMs ?? Date.now();
+
+function retryDeadline(claim: Claim): number | undefined {
+  const [then, now] = [lastTried(claim), Date.now()].map((time) => Math.floor(time / PATIENT_EVERY_MS));
+  return then === now ? RETRY_DEADLINE_MS : undefined;
+}
+
 async function isAbandoned(claim: Claim): Promise<boolean> {
   const alive = claim.owner !== NOBODY && isAlive(claim.owner);
   if (alive !== undefined && claim.owner !== NOBODY) return !alive;
-  const age = Date.now() - (statSync(claimPath(claim), { throwIfNoEntry: false })?.mtimeMs ?? Date.now());
+  const age = Date.now() - lastTried(claim);
   return age > RETRY_AFTER_MS && !(await (await import("./remote.ts")).answers(runDirectory(claim.id)));
 }
 
@@ -105,7 +114,7 @@ export async function reclaim(needed?: string): Promise<string[]> {
       const isRetry = claim.owner === NOBODY;
       try {
         if (!(isRetry && claim.id === needed) && !(await isAbandoned(claim))) continue;
-        warnings.push(...(await reclaimRun(claim, { deadline: isRetry ? RETRY_DEADLINE_MS : undefined })));
+        warnings.push(...(await reclaimRun(claim, { deadline: isRetry ? retryDeadline(claim) : undefined })));
       } catch (error) {
         // On a disk that is full or read-only, the commands that could help must still run.
         warnings.push(`cannot clean up after run ${claim.id}: ${messageOf(error)}`);

@@ -1,4 +1,4 @@
-import { Recent } from "../egress/recent.ts";
+import { Recent } from "../recent.ts";
 import { ServerError } from "./errors.ts";
 
 /** Token buckets, by name. Each holds one period's worth, and fills evenly. */

@@ -1,11 +1,12 @@
 /** Credentials with which the gateway logs in to PostgreSQL: a password, a connection URL, or a lease. */
-import { createSecureContext, type SecureContext } from "node:tls";
+import type { SecureContext } from "node:tls";
 import { CofferdamError } from "../../errors.ts";
-import { hostCertificates, pemCertificates } from "../../host-trust.ts";
+import { pemCertificates } from "../../host-trust.ts";
 import type { Credential } from "../../policy/credentials/index.ts";
 import type { PostgresSettings } from "../../policy/credentials/postgres.ts";
 import type { TcpRule } from "../../policy/egress/index.ts";
 import type { Destination } from "../../policy/ports.ts";
+import { trustStore } from "../../trust-store.ts";
 import { makePlaceholder } from "../placeholder.ts";
 import { readSecret } from "../sources.ts";
 import type { Supply, SupplyContext } from "../supply.ts";
@@ -17,7 +18,7 @@ async function trustOf({ ca }: PostgresSettings): Promise<SecureContext> {
   if (ca && extra.length === 0) {
     throw new CofferdamError("credential", `${ca} holds no certificate`, { fix: "Give `postgres.ca` a PEM file." });
   }
-  return createSecureContext({ ca: [...hostCertificates(), ...extra] });
+  return trustStore(extra);
 }
 
 /** The supply, turned into one that serves connections. */

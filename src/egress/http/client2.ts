@@ -1,10 +1,10 @@
 /** HTTP/2 toward upstreams, for clients that speak it: one session for each route. */
 import { type ClientHttp2Session, connect, constants } from "node:http2";
 import type { TLSSocket } from "node:tls";
+import { Recent } from "../../recent.ts";
 import type { Caps } from "../caps.ts";
 import { ignore } from "../context.ts";
 import type { Dialer } from "../dial.ts";
-import { Recent } from "../recent.ts";
 import type { Route } from "../routes.ts";
 import type { Call, Outgoing } from "./call.ts";
 import type { Http1Client } from "./client1.ts";

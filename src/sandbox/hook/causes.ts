@@ -1,8 +1,8 @@
 /** Makes a tool call that a hook reports from inside the cause of the programs that its agent starts next. */
 import { HOOK_HOST } from "../../authorization/hook/payload.ts";
-import { Recent } from "../../egress/recent.ts";
 import type { Recorder, RunEvent } from "../../evidence/events.ts";
 import type { EventLog } from "../../evidence/log.ts";
+import { Recent } from "../../recent.ts";
 
 const MOST_KEPT = 4096;
 /** What stands between an agent and the gateway: the hook's shell and its client. */
