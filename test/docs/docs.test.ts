@@ -4,6 +4,7 @@
  */
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { stripVTControlCharacters } from "node:util";
 import { parse as parseSql } from "libpg-query";
 import { beforeAll, describe, expect, test, vi } from "vitest";
 import { parse } from "yaml";
@@ -75,9 +76,9 @@ function swapped(text, swap = {}) {
 
 /** Ids, times and ports differ from run to run. */
 const steady = (text) =>
-  text
+  stripVTControlCharacters(text)
     .replace(/#code=\S+/g, "#code=")
-    .replace(/\b[\da-f]{8,32}\b|\d\d:\d\d:[\d.]+|(?<=after )\S+|(?<=127\.0\.0\.1:)\d+/g, "_")
+    .replace(/\b[\da-f]{8,32}\b|\d\d:\d\d:[\d.]+|(?<=after |denied in )\S+|(?<=127\.0\.0\.1:)\d+/g, "_")
     .replace(/ +/g, " ")
     .split("\n")
     .map((line) => line.trim());

@@ -9,6 +9,7 @@
  * - `script`: gives the commands, for a block that is not run as it stands. The block is in the file `block`.
  * - `shows`: what must be printed. `prints`: the block's own lines must be.
  */
+import { realpathSync } from "node:fs";
 import { join } from "node:path";
 import { zipSync } from "fflate";
 import { expect } from "vitest";
@@ -141,7 +142,8 @@ export const EXAMPLES = {
       before: `${node(`const box = await Sandbox.create({ agent: "fixer" });
         await box.authorize({ tool: "send_email", input: { to: "list@example.test" } }); await box.close();`)} &
         await is_held`,
-      script: (text) => `script -qfc ${quoted(typed(text))} ~/screen < <(sleep 600) &\nawait grep -F "[y, n" ~/screen`,
+      script: (text) =>
+        `script -qfc ${quoted(`stty cols 500; ${typed(text)}`)} ~/screen < <(sleep 600) &\nawait grep -F "[y, n" ~/screen`,
       prints: true,
     },
     "onApproval:": { last: "console.log(await box.files.read('made'))", shows: /made inside/ },
@@ -328,7 +330,7 @@ credentials: { PGPASSWORD: { from: "env:A", hosts: ["tcp://db.example.com:5432"]
       swap: {
         '"npx",': "",
         '"-y",': "",
-        "@modelcontextprotocol/server-filesystem": join(ROOT, "node_modules/.bin/mcp-server-filesystem"),
+        "@modelcontextprotocol/server-filesystem": realpathSync(join(ROOT, "node_modules/.bin/mcp-server-filesystem")),
       },
       files: { "~/mcp.yaml": blocksWith("mcp", "move_file")[0].text, "~/notes/a": "in the file" },
       script: mcpClient('{ name: "read_text_file", arguments: { path: process.env.HOME + "/notes/a" } }'),
