@@ -4,7 +4,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { beforeAll, describe, expect, test } from "vitest";
-import { CLI, directory, sandbox, start, TIERS, target } from "./harness.ts";
+import { CLI, directory, pods, sandbox, start, TIERS, target } from "./harness.ts";
 
 describe.each(TIERS)("on %s", (tier) => {
   let box: Awaited<ReturnType<typeof sandbox>>;
@@ -121,7 +121,8 @@ describe.each(TIERS)("on %s", (tier) => {
     const results = await Promise.all(boxes.map((each) => each.sh("echo $COFFERDAM_RUN >> mine; cat mine")));
     expect(results.map(({ stdout }) => stdout.trim())).toEqual(boxes.map(({ id }) => id));
     await Promise.all(boxes.map((each) => each.discard()));
-    await expect.poll(descriptors).toBeLessThanOrEqual(before);
+    // Two connections to a cluster's API server are kept.
+    await expect.poll(descriptors).toBeLessThanOrEqual(before + (pods.processesOf ? 2 : 0));
   });
 
   test("a program that uses the library exits by itself once it has closed its sandbox", async () => {

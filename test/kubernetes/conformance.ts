@@ -17,6 +17,10 @@ const LEFT_OUT = {
     "a sandbox cannot approve, even with Cofferdam itself",
     "a hook inside puts its call",
   ],
+  "the runtime's /dev/shm is full at 64 MiB": ["memory that is kept in /dev/shm"],
+  "the helper's programs can take one of a pod's processes, and pods.test.ts allows for that": [
+    "processes: fork fails",
+  ],
   "it declares no snapshots, and records no system calls or files": ["a fork has decoys", "the injected agent"],
   "the lab's image lacks that program": ["Java works", "Go ", "> gcc"],
 };

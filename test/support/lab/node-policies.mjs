@@ -50,14 +50,16 @@ function enforce() {
   applied = input;
 }
 
-function follow(kind) {
-  const watch = spawn("kubectl", ["get", "--raw", `/${KINDS[kind]}/${kind}?watch=1`], {
+/** It resumes where it broke off, since starting over would lift every rule for a moment. */
+function follow(kind, version = "") {
+  const watch = spawn("kubectl", ["get", "--raw", `/${KINDS[kind]}/${kind}?watch=1&resourceVersion=${version}`], {
     stdio: ["ignore", "pipe", "inherit"],
   });
-  known[kind].clear();
-  watch.on("close", () => setTimeout(follow, 200, kind));
+  if (!version) known[kind].clear();
+  watch.on("close", () => setTimeout(follow, 200, kind, version));
   createInterface(watch.stdout).on("line", (line) => {
     const { type, object } = JSON.parse(line);
+    version = type === "ERROR" ? "" : object.metadata.resourceVersion;
     if (type === "DELETED") known[kind].delete(object.metadata.uid);
     else if (type !== "ERROR") known[kind].set(object.metadata.uid, object);
     clearImmediate(due);
@@ -65,4 +67,4 @@ function follow(kind) {
   });
 }
 
-Object.keys(KINDS).forEach(follow);
+for (const kind of Object.keys(KINDS)) follow(kind);
