@@ -21,6 +21,7 @@ const LEFT_OUT = {
   "the helper's programs can take one of a pod's processes, and pods.test.ts allows for that": [
     "processes: fork fails",
   ],
+  "the lab's volumes are in memory, where a deleted file counts as that": ["disk, in deleted files"],
   "it declares no snapshots, and records no system calls or files": ["a fork has decoys", "the injected agent"],
   "the lab's image lacks that program": ["Java works", "Go ", "> gcc"],
 };
