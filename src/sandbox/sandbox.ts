@@ -90,7 +90,9 @@ export class Sandbox implements AsyncDisposable {
   /** @internal */
   static async [START](resolved: Policy, options: SandboxOptions): Promise<Sandbox> {
     if ("server" in options) {
-      throw new CofferdamError("policy", "server is no option", { fix: "Write: Sandbox.create({ server, ...policy })" });
+      throw new CofferdamError("policy", "server is no option", {
+        fix: "Write: Sandbox.create({ server, ...policy })",
+      });
     }
     return new Sandbox(await startLocal(resolved, options));
   }

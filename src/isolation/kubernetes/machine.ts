@@ -92,7 +92,10 @@ export async function attach(pod: Pod, { on, limits, policy }: MachineSpec, part
     // Programs end with the code of the run's ending, not with that of the signal below.
     workload.stdout.unpipe(fromGuest).resume();
     workload.kill("SIGTERM");
-    const reported = isSymptom && !(reached ?? session.reached) ? (failureOf(pod.state) ?? pod.until(failureOf, REASON_MS)) : undefined;
+    const reported =
+      isSymptom && !(reached ?? session.reached)
+        ? (failureOf(pod.state) ?? pod.until(failureOf, REASON_MS))
+        : undefined;
     isQuiet = await session.within(workload.exited, ENDING_MS).then(
       () => session.isOpen,
       () => false,

@@ -63,7 +63,9 @@ export class Turns {
 
   take<T>(id: string, action: () => Promise<T>): Promise<T> {
     const result = (this.#last.get(id) ?? Promise.resolve()).then(action);
-    const over: Promise<unknown> = result.catch(() => {}).then(() => this.#last.get(id) === over && this.#last.delete(id));
+    const over: Promise<unknown> = result
+      .catch(() => {})
+      .then(() => this.#last.get(id) === over && this.#last.delete(id));
     this.#last.set(id, over);
     return result;
   }
