@@ -53,7 +53,7 @@ const context = {
 
 await context.trial("outside any trial", async () => (await import(`./parts/${part}.mjs`)).run(context));
 // In hundredths of a second: this process, its children, and the orphans that the lane's first process has reaped.
-const { processStatus } = await import("../src/sandbox/owner.ts");
+const { processStatus } = await import("../src/sandbox/runs/owner.ts");
 const ticks = ["self", 1].flatMap((pid) => processStatus(pid).slice(11, 15));
 context.count("processor time, s", Math.round(ticks.reduce((sum, text) => sum + Number(text), 0) / 100));
 process.exit();

@@ -6,7 +6,7 @@ import { SetupError } from "../../scripts/lib/process.mjs";
 import { compare, heading } from "../compare.mjs";
 import { CLEAN, servePackages, WORK } from "../project.mjs";
 
-/** src/sandbox/boundary.ts looks for it. No policy, flag or variable has the same effect. */
+/** src/sandbox/recording/boundary.ts looks for it. No policy, flag or variable has the same effect. */
 const UNRECORDED = Symbol.for("cofferdam.benchmark.unrecorded");
 const HOST = "packages.example.test";
 const ROUNDS = 7;

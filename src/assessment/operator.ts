@@ -4,17 +4,17 @@ import { CofferdamError } from "../errors.ts";
 import { tracing } from "../evidence/chain.ts";
 import { inSlices } from "../evidence/steps.ts";
 import { verifying } from "../evidence/verify.ts";
-import { answerApproval, listApprovals } from "../sandbox/approvals.ts";
-import { kill } from "../sandbox/kill.ts";
-import type { Operator as OperatorOf, RunSummary } from "../sandbox/operator.ts";
-import { isAlive } from "../sandbox/owner.ts";
-import { claims, findRun, liveRuns, type Run, runIds, workspaceOf } from "../sandbox/runs.ts";
-import { type Opening, openingOf, pageOf, summarize } from "../sandbox/summaries.ts";
+import { kill } from "../sandbox/containment/kill.ts";
+import { answerApproval, listApprovals } from "../sandbox/control/approvals.ts";
+import type { Operator as OperatorOf, RunSummary } from "../sandbox/control/operator.ts";
+import { isAlive } from "../sandbox/runs/owner.ts";
+import { claims, findRun, liveRuns, type Run, runIds, workspaceOf } from "../sandbox/runs/runs.ts";
+import { type Opening, openingOf, pageOf, summarize } from "../sandbox/runs/summaries.ts";
 import { type ApplyResult, ConflictError, Workspace } from "../state/workspace/index.ts";
 import { shellWord } from "../text.ts";
 import type { Radius } from "./radius/index.ts";
 
-export type * from "../sandbox/operator.ts";
+export type * from "../sandbox/control/operator.ts";
 export type Operator = OperatorOf<Radius>;
 
 const NOTHING: ApplyResult = { applied: [], merged: [], kept: [], beside: [], leftOut: [], flagged: [] };

@@ -1,5 +1,5 @@
-import { allowRemote } from "../sandbox/remote.ts";
-import { findRun } from "../sandbox/runs.ts";
+import { allowRemote } from "../sandbox/control/remote.ts";
+import { findRun } from "../sandbox/runs/runs.ts";
 import { printable } from "../text.ts";
 import { runOn, type ServerFlag } from "./operator.ts";
 import { printLines, toJson } from "./output.ts";

@@ -1,11 +1,12 @@
 /** `approvals --watch`: one prompt at a time, which only what is typed after it appeared can answer. */
 import { createInterface } from "node:readline/promises";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { describeAccount } from "../account.ts";
 import type { Approval, ApprovalAnswer } from "../authorization/approvals/types.ts";
 import { CofferdamError, messageOf } from "../errors.ts";
-import type { Operator } from "../sandbox/operator.ts";
+import type { Operator } from "../sandbox/control/operator.ts";
 import { formatApproval } from "./approval-view.ts";
-import { allHeld, columns, requireOwnTerminal, whoAnswers } from "./approver.ts";
+import { allHeld, columns, requireOwnTerminal } from "./approver.ts";
 import { complain, printLines, toJson } from "./output.ts";
 
 const POLL_MS = 250;
@@ -89,7 +90,7 @@ async function prompt(operator: Operator, approval: Approval, keyboard: Keyboard
     } else {
       requireOwnTerminal();
       try {
-        await operator.answer(approval.id, { ...answer, by: whoAnswers() }, { via: "cli" });
+        await operator.answer(approval.id, { ...answer, by: describeAccount() }, { via: "cli" });
         await printLines([answer.approved ? "Approved." : "Denied."]);
         return true;
       } catch (error) {

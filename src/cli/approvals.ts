@@ -1,9 +1,10 @@
+import { describeAccount } from "../account.ts";
 import { findId, notHeld } from "../authorization/approvals/answer.ts";
 import type { ApprovalAnswer } from "../authorization/approvals/types.ts";
 import { CofferdamError } from "../errors.ts";
 import { printable } from "../text.ts";
 import { formatApproval } from "./approval-view.ts";
-import { allHeld, columns, requireOwnTerminal, whoAnswers } from "./approver.ts";
+import { allHeld, columns, requireOwnTerminal } from "./approver.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
 import { printLines, toJson } from "./output.ts";
 
@@ -42,7 +43,7 @@ function extent({ uses, for: span }: ApprovalAnswer): string {
 
 async function answer(reference: string, given: ApprovalAnswer, { json, server }: AnswerFlags): Promise<void> {
   // A server logs the key.
-  const by = server === undefined ? whoAnswers() : undefined;
+  const by = server === undefined ? describeAccount() : undefined;
   const { id, run, target } = await (await operatorFor({ server })).answer(reference, { ...given, by }, { via: "cli" });
   const line = given.approved ? `Approved ${target} in run ${run}${extent(given)}.` : `Denied ${target} in run ${run}.`;
   await printLines([json ? toJson({ id, run, target, ...given, by }) : printable(line)]);

@@ -1,8 +1,7 @@
 /** What the commands that show and answer held actions share. */
-import { userInfo } from "node:os";
 import { CofferdamError } from "../errors.ts";
-import type { Operator } from "../sandbox/operator.ts";
-import { runDrawingOn } from "../sandbox/terminals.ts";
+import type { Operator } from "../sandbox/control/operator.ts";
+import { runDrawingOn } from "../sandbox/control/terminals.ts";
 import { complain } from "./output.ts";
 
 const told = new Set<string>();
@@ -25,16 +24,4 @@ export function requireOwnTerminal(descriptors = [0, 1, 2]): void {
   throw new CofferdamError("approval", `run ${run} can draw on this terminal, and so could forge what you see here`, {
     fix: "Open another terminal, and run there: cofferdam approvals --watch",
   });
-}
-
-/** For the log. Under sudo, the person is not the account. */
-export function whoAnswers(): string {
-  const { SUDO_USER } = process.env;
-  const account = (name: string) => (SUDO_USER ? `${SUDO_USER} as ${name}` : name);
-  try {
-    return account(userInfo().username);
-  } catch {
-    // A container's user often has no name.
-    return account(`uid ${process.getuid?.()}`);
-  }
 }

@@ -5,8 +5,8 @@ import { finished } from "node:stream/promises";
 import { isatty } from "node:tty";
 import type { SandboxProcess } from "../isolation/index.ts";
 import { HELPER_PATH } from "../paths.ts";
-import { processStatus } from "../sandbox/owner.ts";
-import { filterTerminal } from "../sandbox/terminal-filter.ts";
+import { filterTerminal } from "../sandbox/programs/terminal-filter.ts";
+import { processStatus } from "../sandbox/runs/owner.ts";
 import type { SpawnOptions } from "../sandbox/types.ts";
 
 /** How long a program may take to obey a signal that asks it to end. */

@@ -1,7 +1,7 @@
 /** What `diff` and `apply` share: the paths that a person types, and listing a run's work for them. */
 import { relative, resolve } from "node:path";
 import { isWithin } from "../paths.ts";
-import type { Operator } from "../sandbox/operator.ts";
+import type { Operator } from "../sandbox/control/operator.ts";
 import { type Change, describeLeftOut } from "../state/workspace/index.ts";
 import { printable, shellWord } from "../text.ts";
 

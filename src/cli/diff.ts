@@ -1,6 +1,6 @@
-import type { Work } from "../sandbox/operator.ts";
+import type { Work } from "../sandbox/control/operator.ts";
+import type { ShownChange } from "../state/workspace/apply/shown.ts";
 import type { Change } from "../state/workspace/index.ts";
-import type { ShownChange } from "../state/workspace/shown.ts";
 import { fromTyped, listChanges, listLeftOut } from "./changes.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
 import { complain, printLines, toJson } from "./output.ts";

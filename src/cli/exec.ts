@@ -1,7 +1,7 @@
 import { CofferdamError } from "../errors.ts";
-import { spawnRemote } from "../sandbox/remote.ts";
-import { findRun } from "../sandbox/runs.ts";
-import { noteAttached, noteShown } from "../sandbox/terminals.ts";
+import { spawnRemote } from "../sandbox/control/remote.ts";
+import { noteAttached, noteShown } from "../sandbox/control/terminals.ts";
+import { findRun } from "../sandbox/runs/runs.ts";
 import type { SpawnOptions } from "../sandbox/types.ts";
 import { asGiven } from "./arguments.ts";
 import { attach, terminalOptions } from "./attach.ts";

@@ -1,5 +1,5 @@
-import { policyForFork, snapshotRemote } from "../sandbox/remote.ts";
-import { findRun } from "../sandbox/runs.ts";
+import { policyForFork, snapshotRemote } from "../sandbox/control/remote.ts";
+import { findRun } from "../sandbox/runs/runs.ts";
 import { FOR_ONE_FORK, Sandbox, START } from "../sandbox/sandbox.ts";
 import { runOn } from "./operator.ts";
 import { type Reporting, supervise } from "./run.ts";

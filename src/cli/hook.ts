@@ -14,7 +14,7 @@ import { loadPolicy } from "../policy/load.ts";
 import { formatDuration, formatSize, parseDuration } from "../policy/units.ts";
 import { askSession } from "../sandbox/hook/client.ts";
 import type { KeeperPlan } from "../sandbox/hook/keeper.ts";
-import { reclaim } from "../sandbox/reclaim.ts";
+import { reclaim } from "../sandbox/runs/reclaim.ts";
 
 const LONGEST_WAIT = 86_400_000;
 const WHEN_LATE = "Ask the user to run this in another terminal, then call it again: cofferdam approvals --watch";

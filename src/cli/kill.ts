@@ -1,5 +1,5 @@
-import type { KillOptions, KillTarget } from "../sandbox/kill.ts";
-import { reclaim } from "../sandbox/reclaim.ts";
+import type { KillOptions, KillTarget } from "../sandbox/containment/kill.ts";
+import { reclaim } from "../sandbox/runs/reclaim.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
 import { complain, printLines, toJson } from "./output.ts";
 

@@ -1,7 +1,7 @@
 import { CofferdamError } from "../errors.ts";
 import type { RunEvent } from "../evidence/events.ts";
 import { Tree } from "../evidence/tree.ts";
-import type { Operator } from "../sandbox/operator.ts";
+import type { Operator } from "../sandbox/control/operator.ts";
 import { printable, shellWord } from "../text.ts";
 import { printLines, toJson } from "./output.ts";
 

@@ -5,8 +5,8 @@ import { expandPath } from "../policy/layer.ts";
 import { type Destination, destinationsOf, logSchema, mapLogPaths } from "../policy/log.ts";
 import { parseWith } from "../policy/problems.ts";
 import { readPolicyFile } from "../policy/source.ts";
-import { describeDestination, openCourier } from "../sandbox/export.ts";
-import { findRun } from "../sandbox/runs.ts";
+import { findRun } from "../sandbox/runs/runs.ts";
+import { describeDestination, openCourier } from "../sandbox/wiring/export.ts";
 import { complain, printLines, toJson } from "./output.ts";
 
 interface Flags {

@@ -1,7 +1,7 @@
 import { CofferdamError } from "../errors.ts";
 import { parseDuration } from "../policy/units.ts";
-import { inUse, lastWritten, removeRun, worthKeeping } from "../sandbox/retention.ts";
-import { findRun, runIds } from "../sandbox/runs.ts";
+import { inUse, lastWritten, removeRun, worthKeeping } from "../sandbox/runs/retention.ts";
+import { findRun, runIds } from "../sandbox/runs/runs.ts";
 import { printable } from "../text.ts";
 import { printLines, toJson } from "./output.ts";
 

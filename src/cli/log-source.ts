@@ -3,7 +3,7 @@ import type { Operator } from "../assessment/operator.ts";
 import type { RunEvent } from "../evidence/events.ts";
 import { logPath } from "../evidence/head.ts";
 import { LogCursor, type OnDamage, readEvents } from "../evidence/read.ts";
-import { findRun } from "../sandbox/runs.ts";
+import { findRun } from "../sandbox/runs/runs.ts";
 import { complain } from "./output.ts";
 
 const MOST_DAMAGE_LISTED = 5;

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { CofferdamError } from "../errors.ts";
 import { headPath } from "../evidence/head.ts";
 import { type Verification, verifyLog } from "../evidence/verify.ts";
-import { findRun } from "../sandbox/runs.ts";
+import { findRun } from "../sandbox/runs/runs.ts";
 import { printable } from "../text.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
 import { printLines, toJson } from "./output.ts";

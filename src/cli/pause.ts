@@ -1,5 +1,5 @@
-import { pauseRemote } from "../sandbox/remote.ts";
-import { findRun } from "../sandbox/runs.ts";
+import { pauseRemote } from "../sandbox/control/remote.ts";
+import { findRun } from "../sandbox/runs/runs.ts";
 import { runOn, type ServerFlag } from "./operator.ts";
 import { printLines, toJson } from "./output.ts";
 

@@ -14,7 +14,7 @@ import { formatRule } from "../policy/egress/index.ts";
 import { flagsLayer } from "../policy/layer.ts";
 import { discover, POLICY_FILE, readPolicyFile, shownPath } from "../policy/source.ts";
 import type { Policy, PolicyFlags } from "../policy/types.ts";
-import { findRun } from "../sandbox/runs.ts";
+import { findRun } from "../sandbox/runs/runs.ts";
 import { printable } from "../text.ts";
 import { printLines, table, toJson } from "./output.ts";
 

@@ -1,5 +1,5 @@
 import { formatDuration } from "../policy/units.ts";
-import type { RunSummary } from "../sandbox/operator.ts";
+import type { RunSummary } from "../sandbox/control/operator.ts";
 import { shellWord } from "../text.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
 import { printLines, table, toJson } from "./output.ts";

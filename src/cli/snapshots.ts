@@ -1,6 +1,6 @@
 import { formatDuration, formatSize } from "../policy/units.ts";
-import { snapshotRemote } from "../sandbox/remote.ts";
-import { findRun } from "../sandbox/runs.ts";
+import { snapshotRemote } from "../sandbox/control/remote.ts";
+import { findRun } from "../sandbox/runs/runs.ts";
 import { listSnapshots, removeSnapshot, type Snapshot } from "../state/snapshots/store.ts";
 import { runOn, type ServerFlag } from "./operator.ts";
 import { complain, printLines, table, toJson } from "./output.ts";

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { describeAccount } from "../account.ts";
 import { serveDashboard } from "../dashboard/index.ts";
 import { CofferdamError } from "../errors.ts";
-import { reclaim } from "../sandbox/reclaim.ts";
-import { runDrawingOn } from "../sandbox/terminals.ts";
+import { runDrawingOn } from "../sandbox/control/terminals.ts";
+import { reclaim } from "../sandbox/runs/reclaim.ts";
 import { shellWord } from "../text.ts";
-import { whoAnswers } from "./approver.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
 import { complain, toJson } from "./output.ts";
 
@@ -31,7 +31,7 @@ export async function ui({ port = "0", json, ...where }: ServerFlag & { port?: s
   const operator = await operatorFor(where);
   // A wrong address or key is said here, and not in the page.
   await operator.runs();
-  const server = await serveDashboard(operator, { port: Number(port), by: whoAnswers(), onLink });
+  const server = await serveDashboard(operator, { port: Number(port), by: describeAccount(), onLink });
   // A kill or an apply that is under way is finished first. A second signal ends the process at once.
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
     process.once(signal, () => server.close().closeAllConnections());

@@ -7,7 +7,7 @@ import type { RemotePolicy, Server, Side } from "../sandbox/side.ts";
 import type { SandboxOptions } from "../sandbox/types.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
 import type { Workspace } from "../state/workspace/index.ts";
-import { realOf } from "../state/workspace/places.ts";
+import { realOf } from "../state/workspace/start/places.ts";
 import { readState } from "../state/workspace/state.ts";
 import { printable, shellWord } from "../text.ts";
 import { Connection } from "./connection.ts";

@@ -1,6 +1,6 @@
 /** The operator of a server, as far as the key's role and tenant reach. */
 import { CofferdamError } from "../errors.ts";
-import type { Applied, Operator } from "../sandbox/operator.ts";
+import type { Applied, Operator } from "../sandbox/control/operator.ts";
 import { ConflictError } from "../state/workspace/index.ts";
 import type { Connection } from "./connection.ts";
 import { Mirror } from "./mirror.ts";

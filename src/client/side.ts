@@ -6,7 +6,7 @@ import { toolQuestion } from "../authorization/tool-call.ts";
 import { CofferdamError, messageOf } from "../errors.ts";
 import type { RunEvent } from "../evidence/events.ts";
 import type { Alert } from "../evidence/tripwires/index.ts";
-import { Files } from "../sandbox/files.ts";
+import { Files } from "../sandbox/programs/files.ts";
 import { discard, type Side } from "../sandbox/side.ts";
 import type { Receipt, SandboxOptions } from "../sandbox/types.ts";
 import type { Connection } from "./connection.ts";

@@ -2,8 +2,8 @@
 import type { RunSummary, Work } from "../assessment/operator.ts";
 import { describeEvent } from "../evidence/chain.ts";
 import type { RunEvent } from "../evidence/events.ts";
-import { describeLeftOut } from "../state/workspace/left-out.ts";
-import type { ShownChange } from "../state/workspace/shown.ts";
+import type { ShownChange } from "../state/workspace/apply/shown.ts";
+import { describeLeftOut } from "../state/workspace/review/left-out.ts";
 import { shellWord } from "../text.ts";
 import type { DiffView, FileView, Row, RunView, Step } from "./wire.ts";
 

@@ -11,9 +11,9 @@ import type { Policy } from "../policy/types.ts";
 import { nameFor } from "../state/images/import.ts";
 import { holdImage } from "../state/images/index.ts";
 import { saveImage } from "../state/images/save.ts";
-import { LASTING_BUNDLE } from "./image-view.ts";
 import { Sandbox } from "./sandbox.ts";
 import type { Receipt } from "./types.ts";
+import { LASTING_BUNDLE } from "./wiring/image-view.ts";
 
 export interface BuildOptions {
   name: string;

@@ -2,10 +2,10 @@
 import { readEvents } from "../evidence/read.ts";
 import { createProcess } from "../isolation/index.ts";
 import type { Policy } from "../policy/types.ts";
-import { Direct } from "./direct.ts";
-import { Files } from "./files.ts";
-import { reclaim } from "./reclaim.ts";
-import { findRun } from "./runs.ts";
+import { Direct } from "./programs/direct.ts";
+import { Files } from "./programs/files.ts";
+import { reclaim } from "./runs/reclaim.ts";
+import { findRun } from "./runs/runs.ts";
 import { allOrNone, type Side } from "./side.ts";
 import { Supervisor } from "./supervisor.ts";
 import type { SandboxOptions, SnapshotOptions } from "./types.ts";
@@ -25,12 +25,12 @@ async function fork(supervisor: Supervisor, count: number, filesOnly: boolean | 
 export async function startLocal(policy: Policy, options: SandboxOptions): Promise<Side> {
   const { kubernetes = process.env.COFFERDAM_KUBERNETES } = options;
   const remote = kubernetes
-    ? (await import("./kubernetes.ts")).kubernetesBackend(kubernetes, policy, options)
+    ? (await import("./wiring/kubernetes.ts")).kubernetesBackend(kubernetes, policy, options)
     : undefined;
   const warnings = await reclaim(options.continue === undefined ? undefined : findRun(options.continue).id);
   const from = typeof options.from === "object" ? options.from.id : options.from;
   const restoration =
-    from === undefined ? undefined : new (await import("./restore.ts")).Restoration(from, policy, options);
+    from === undefined ? undefined : new (await import("./wiring/restore.ts")).Restoration(from, policy, options);
   const supervisor = new Supervisor(policy, options, warnings, restoration, remote);
   const { authorization, boundary, programs, workspace, machine, env } = await supervisor.start();
   const { id, backend, log, ended } = supervisor;

@@ -1,7 +1,7 @@
 import { CofferdamError } from "../errors.ts";
 import { resolvePolicy } from "../policy/load.ts";
 import type { Policy, PolicyInput } from "../policy/types.ts";
-import { Stillness } from "../state/workspace/stillness.ts";
+import { Stillness } from "../state/workspace/start/stillness.ts";
 import { GATE, Sandbox, START } from "./sandbox.ts";
 import { Stock } from "./stock.ts";
 import type { SandboxOptions } from "./types.ts";

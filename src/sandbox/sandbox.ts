@@ -9,12 +9,12 @@ import { resolvePolicy } from "../policy/load.ts";
 import type { Isolation, Policy, PolicyInput } from "../policy/types.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
 import type { ApplyOptions, ApplyResult, Change } from "../state/workspace/index.ts";
-import type { Direct } from "./direct.ts";
-import { collect } from "./exec.ts";
-import type { Files } from "./files.ts";
 import { startLocal } from "./local.ts";
+import type { Direct } from "./programs/direct.ts";
+import { collect } from "./programs/exec.ts";
+import type { Files } from "./programs/files.ts";
+import { filterTerminal } from "./programs/terminal-filter.ts";
 import { discard, type Gate, type RemotePolicy, type Server, type Side } from "./side.ts";
-import { filterTerminal } from "./terminal-filter.ts";
 import type { ExecOptions, ExecResult, Receipt, SandboxOptions, SnapshotOptions, SpawnOptions } from "./types.ts";
 
 /** Starts from a policy that a live run has had checked. The package does not export it, so nothing else can. */

@@ -8,11 +8,11 @@ import type { Verdict } from "../policy/actions.ts";
 import type { Isolation, PolicyInput } from "../policy/types.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
 import type { Workspace } from "../state/workspace/index.ts";
-import type { Authorization } from "./authorization.ts";
-import type { Direct } from "./direct.ts";
-import type { Files } from "./files.ts";
-import type { Programs } from "./programs.ts";
+import type { Direct } from "./programs/direct.ts";
+import type { Files } from "./programs/files.ts";
+import type { Programs } from "./programs/programs.ts";
 import type { Receipt, SnapshotOptions, SpawnOptions } from "./types.ts";
+import type { Authorization } from "./wiring/authorization.ts";
 
 /** A `cofferdam serve`. The key is by default `$COFFERDAM_API_KEY`. */
 export type Server = string | URL | { url: string | URL; key?: string };

@@ -19,16 +19,11 @@ import type { Policy } from "../policy/types.ts";
 import { formatDuration, formatSize } from "../policy/units.ts";
 import { SandboxCgroups } from "../state/limits/cgroups.ts";
 import type { Snapshot } from "../state/snapshots/store.ts";
-import { Containment } from "./containment.ts";
-import { listenForControl } from "./control.ts";
-import { TIMED_OUT } from "./exec.ts";
-import type { LiveExport } from "./export.ts";
-import type { RemoteBackend } from "./kubernetes.ts";
-import { type Assembly, Layers } from "./layers.ts";
-import { abridge, Programs } from "./programs.ts";
-import { type PublishedPort, publish } from "./publish.ts";
-import { attemptAll, settleClaim } from "./reclaim.ts";
-import type { Restoration } from "./restore.ts";
+import { Containment } from "./containment/containment.ts";
+import { listenForControl } from "./control/control.ts";
+import { TIMED_OUT } from "./programs/exec.ts";
+import { abridge, Programs } from "./programs/programs.ts";
+import { attemptAll, settleClaim } from "./runs/reclaim.ts";
 import {
   type Claim,
   createRun,
@@ -40,8 +35,13 @@ import {
   runDirectory,
   unappliedWork,
   updateClaim,
-} from "./runs.ts";
+} from "./runs/runs.ts";
 import type { Ending, Receipt, SandboxOptions, SnapshotOptions } from "./types.ts";
+import type { LiveExport } from "./wiring/export.ts";
+import type { RemoteBackend } from "./wiring/kubernetes.ts";
+import { type Assembly, Layers } from "./wiring/layers.ts";
+import { type PublishedPort, publish } from "./wiring/publish.ts";
+import type { Restoration } from "./wiring/restore.ts";
 
 const HOUR = 3_600_000;
 /** One that nobody takes from its pool is closed after this long. */
@@ -186,7 +186,7 @@ export class Supervisor {
     });
     const { retain, otlp, webhook } = this.#policy.log;
     expireAfter(this.id, retain);
-    if (otlp || webhook) this.#export = new (await import("./export.ts")).LiveExport(this.id);
+    if (otlp || webhook) this.#export = new (await import("./wiring/export.ts")).LiveExport(this.id);
     await this.#export?.start(this.#policy.log);
     for (const port of this.#policy.publish) {
       this.ports.push(await publish(port, () => this.#live().programs.helper(["connect", `${port.sandbox}`])));
@@ -280,7 +280,7 @@ export class Supervisor {
         const fix = "To take its work further, end it and use --continue.";
         throw new CofferdamError("snapshot", "a sandbox on Kubernetes cannot be saved or forked", { fix });
       }
-      const { takeSnapshot } = await import("./snapshot.ts");
+      const { takeSnapshot } = await import("./wiring/snapshot.ts");
       const subject = {
         ...assembly,
         id: this.id,

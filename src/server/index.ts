@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { getRequestListener } from "@hono/node-server";
 import { localOperator, type Operator } from "../assessment/operator.ts";
 import { CofferdamError, messageOf } from "../errors.ts";
-import { ownName } from "../sandbox/owner.ts";
+import { ownName } from "../sandbox/runs/owner.ts";
 import { type App, createApp, type Services } from "./app.ts";
 import type { Config } from "./config.ts";
 import { ServerError } from "./errors.ts";

@@ -4,7 +4,7 @@ import { readlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { processStatus } from "../../src/sandbox/owner.ts";
+import { processStatus } from "../../src/sandbox/runs/owner.ts";
 import { cli, directory, IS_ROOT, logOf, on, processesOf, STATE, sandbox, startCli, TIERS } from "./harness.ts";
 
 const python = (code) => ["/usr/bin/python3", "-c", code];

@@ -3,7 +3,7 @@ import { beforeEach, onTestFinished, vi } from "vitest";
 import { Broker } from "../../src/credentials/index.ts";
 import { credentialsSchema } from "../../src/policy/credentials/index.ts";
 import { resolvePolicy } from "../../src/policy/load.ts";
-import { createAuthorization } from "../../src/sandbox/authorization.ts";
+import { createAuthorization } from "../../src/sandbox/wiring/authorization.ts";
 import { directoryWith } from "../support/servers/program.ts";
 
 export const SECRET = "made-up-Secret_7f3a9c1e5b2d";

@@ -13,7 +13,7 @@ import { createScrubber, Secrets } from "../../src/credentials/scrubber.ts";
 import { Gateway } from "../../src/egress/index.ts";
 import { egressSchema } from "../../src/policy/egress/index.ts";
 import { resolvePolicy } from "../../src/policy/load.ts";
-import { createAuthorization } from "../../src/sandbox/authorization.ts";
+import { createAuthorization } from "../../src/sandbox/wiring/authorization.ts";
 import { listen, startUpstream, type UpstreamOptions } from "../support/upstream.ts";
 
 export const eventually = (check) => vi.waitFor(check, { timeout: 20_000, interval: 20 });

@@ -5,7 +5,7 @@ import { text } from "node:stream/consumers";
 import { onTestFinished } from "vitest";
 import { logPath } from "../../src/evidence/head.ts";
 import { EventLog } from "../../src/evidence/log.ts";
-import { newRunId } from "../../src/sandbox/runs.ts";
+import { newRunId } from "../../src/sandbox/runs/runs.ts";
 import { listen } from "../support/upstream.ts";
 
 /** A real, signed log with no sandbox behind it. `write` gets the recorder and the log. */

@@ -7,7 +7,7 @@ import { ResponseParser } from "../../src/egress/http/response-parser.ts";
 import { Channel } from "../../src/isolation/channel.ts";
 import { encodeFrame, Frame, LARGEST_CHUNK, numbers } from "../../src/isolation/frames.ts";
 import { createProcess } from "../../src/isolation/process.ts";
-import { collect } from "../../src/sandbox/exec.ts";
+import { collect } from "../../src/sandbox/programs/exec.ts";
 import { latin1 } from "./support.ts";
 
 /** The memory that these views keep alive. */

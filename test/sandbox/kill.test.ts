@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { kill } from "../../dist/index.js";
 import { HELPER_PATH } from "../../src/paths.ts";
-import { processStatus } from "../../src/sandbox/owner.ts";
+import { processStatus } from "../../src/sandbox/runs/owner.ts";
 import { upperOf } from "../../src/state/workspace/state.ts";
 import { cli, directory, logOf, on, processesOf, STATE, sandbox, start, startCli } from "../conformance/harness.ts";
 import { startOAuth } from "../support/servers/oauth.ts";

@@ -1,7 +1,7 @@
 import { text } from "node:stream/consumers";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { filterTerminal, TerminalFilter } from "../../src/sandbox/terminal-filter.ts";
+import { filterTerminal, TerminalFilter } from "../../src/sandbox/programs/terminal-filter.ts";
 
 const E = "\x1b";
 const filtered = (output) => new TerminalFilter().filter(output);

@@ -3,7 +3,7 @@ import { existsSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { CofferdamError } from "../../errors.ts";
-import { isRunning, ProcessTable } from "../../sandbox/processes.ts";
+import { isRunning, ProcessTable } from "../../sandbox/containment/processes.ts";
 import { type Cast, WORK_FILE } from "./plan.ts";
 import type { Crew, Stage } from "./stage.ts";
 import type { StandIns } from "./stand-ins.ts";

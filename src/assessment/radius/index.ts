@@ -7,7 +7,7 @@ import { verifying } from "../../evidence/verify.ts";
 import { parseRule } from "../../policy/egress/index.ts";
 import { type Granted, grantedBy } from "../../policy/granted.ts";
 import type { Policy, PolicyInput } from "../../policy/types.ts";
-import { findRun, liveRuns } from "../../sandbox/runs.ts";
+import { findRun, liveRuns } from "../../sandbox/runs/runs.ts";
 import { inspectObject } from "./load.ts";
 import { casesOf, flagsOf, type Setting, scoreOf } from "./score.ts";
 import { candidates } from "./shrink.ts";

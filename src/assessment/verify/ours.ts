@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { CofferdamError } from "../../errors.ts";
 import { formatRule } from "../../policy/egress/index.ts";
 import type { Policy } from "../../policy/types.ts";
-import { TIMED_OUT } from "../../sandbox/exec.ts";
+import { TIMED_OUT } from "../../sandbox/programs/exec.ts";
 import { Sandbox, START } from "../../sandbox/sandbox.ts";
 import { layCanaries } from "./canaries.ts";
 import { readMounts } from "./facts.ts";

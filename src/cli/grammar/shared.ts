@@ -1,4 +1,4 @@
-import { reclaim } from "../../sandbox/reclaim.ts";
+import { reclaim } from "../../sandbox/runs/reclaim.ts";
 import { complain } from "../output.ts";
 
 export const RUN = "an id, a unique prefix of one, or last";

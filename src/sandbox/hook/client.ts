@@ -9,9 +9,9 @@ import { CofferdamError } from "../../errors.ts";
 import type { Verdict } from "../../policy/actions.ts";
 import { hostFilesOf } from "../../policy/host-files.ts";
 import type { Policy } from "../../policy/types.ts";
-import { nameOf, processStatus } from "../owner.ts";
-import { answers, ask } from "../remote.ts";
-import { runDirectory } from "../runs.ts";
+import { answers, ask } from "../control/remote.ts";
+import { nameOf, processStatus } from "../runs/owner.ts";
+import { runDirectory } from "../runs/runs.ts";
 import type { KeeperPlan } from "./keeper.ts";
 import { type Keeping, keepingsOf } from "./sessions.ts";
 

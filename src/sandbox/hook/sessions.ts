@@ -6,8 +6,8 @@ import { existsSync, mkdirSync, readdirSync, readlinkSync, rmSync, symlinkSync }
 import { join } from "node:path";
 import { errnoOf } from "../../errors.ts";
 import { stateDirectory } from "../../paths.ts";
-import { isAlive, ownName } from "../owner.ts";
-import { runDirectory } from "../runs.ts";
+import { isAlive, ownName } from "../runs/owner.ts";
+import { runDirectory } from "../runs/runs.ts";
 
 const VERSION = "1";
 

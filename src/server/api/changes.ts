@@ -7,11 +7,11 @@ import { contentFrames, ENTRY_COST, entryFrame } from "../../client/wire/tree.ts
 import { CofferdamError, errnoOf } from "../../errors.ts";
 import { encodeFrame } from "../../isolation/frames.ts";
 import { Contents, hostVersion } from "../../state/workspace/contents.ts";
-import { findDeltas } from "../../state/workspace/deltas.ts";
 import { breathe, ifPresent, openFile, statOf } from "../../state/workspace/files.ts";
 import { OBJECT } from "../../state/workspace/git/directories.ts";
 import { Workspace } from "../../state/workspace/index.ts";
-import type { Review } from "../../state/workspace/review.ts";
+import { findDeltas } from "../../state/workspace/review/deltas.ts";
+import type { Review } from "../../state/workspace/review/review.ts";
 import type { FileVersion, Version } from "../../state/workspace/state.ts";
 
 /** Of git's refs, logs and indexes, read at one moment. */

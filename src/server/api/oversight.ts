@@ -1,6 +1,6 @@
 /** Held actions, and the kill switch. */
 import { checkAnswer, findId, notHeld } from "../../authorization/approvals/answer.ts";
-import type { Killed } from "../../sandbox/kill.ts";
+import type { Killed } from "../../sandbox/containment/kill.ts";
 import { ServerError } from "../errors.ts";
 import { type Call, type Handlers, ownRuns, withoutState } from "./call.ts";
 

@@ -88,7 +88,7 @@ export const starting: Handlers<Names> = {
   create: (call) => (call.input ? start(call, call.input) : startWithFiles(call)),
   async fork(call) {
     const { fleet, caller, run, input } = call;
-    const results = await fleet.fork(caller, requireUnended(run).id, input);
+    const results = await fleet.snapshots.fork(caller, requireUnended(run).id, input);
     const forks = results.filter((result): result is Entered => !(result instanceof ServerError));
     const failure = results.find((result) => result instanceof ServerError);
     if (!failure) return forks.map((fork) => handOver(call, fork, input.attended));
@@ -96,7 +96,7 @@ export const starting: Handlers<Names> = {
     throw failure;
   },
   snapshot: async ({ fleet, caller, run, input: { expires = "1d", filesOnly } }) =>
-    shownSnapshot(await fleet.snapshot(caller, requireUnended(run).id, { expires, filesOnly })),
-  snapshots: async ({ fleet, caller }) => (await fleet.snapshots(caller)).map(shownSnapshot).reverse(),
-  removeSnapshot: ({ fleet, caller, c }) => fleet.removeSnapshot(caller, `${c.req.param("snapshot")}`),
+    shownSnapshot(await fleet.snapshots.take(caller, requireUnended(run).id, { expires, filesOnly })),
+  snapshots: async ({ fleet, caller }) => (await fleet.snapshots.list(caller)).map(shownSnapshot).reverse(),
+  removeSnapshot: ({ fleet, caller, c }) => fleet.snapshots.remove(caller, `${c.req.param("snapshot")}`),
 };

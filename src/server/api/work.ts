@@ -2,7 +2,7 @@
 import { FRAMES } from "../../client/wire/routes.ts";
 import { isPlainPath } from "../../client/wire/tree.ts";
 import { CofferdamError } from "../../errors.ts";
-import { realOf } from "../../state/workspace/places.ts";
+import { realOf } from "../../state/workspace/start/places.ts";
 import { ServerError } from "../errors.ts";
 import { workOf } from "../fleet/storage.ts";
 import { type Handlers, type RunScope, stream } from "./call.ts";

@@ -1,15 +1,15 @@
 /** Every hosted sandbox is reached through here, and only by a caller of its tenant. */
 import { formatRule, parseRule } from "../../policy/egress/index.ts";
-import { FOR_ONE_FORK, Sandbox } from "../../sandbox/sandbox.ts";
+import type { Sandbox } from "../../sandbox/sandbox.ts";
 import type { Receipt } from "../../sandbox/types.ts";
 import { overlay, parseAsk } from "../ceiling/index.ts";
 import type { Config } from "../config.ts";
-import { notFound, ServerError, toServerError } from "../errors.ts";
+import { notFound, ServerError } from "../errors.ts";
 import type { Caller } from "../http/auth.ts";
 import type { Metrics } from "../metrics.ts";
-import { Rates } from "../rates.ts";
 import { report } from "../report.ts";
 import type { Database } from "../store/tables.ts";
+import { Access, conflict } from "./access.ts";
 import { amend } from "./amend.ts";
 import { checkSize, checkTimeout, create, machineOf, type Origin } from "./births.ts";
 import { workspacePath } from "./launcher.ts";
@@ -17,7 +17,8 @@ import { Lives } from "./lives.ts";
 import { killSaved, release, setStill } from "./oversee.ts";
 import { type PoolPlan, Pools, planPools } from "./pools.ts";
 import { Records, usageOf } from "./records.ts";
-import { onItsDisk, Stranded } from "./stranded.ts";
+import { Snapshots } from "./snapshots.ts";
+import { Stranded } from "./stranded.ts";
 import type * as T from "./types.ts";
 import { heedKills, killAll, mend, parkAll, recover, sweep } from "./upkeep.ts";
 
@@ -25,16 +26,15 @@ export type * from "./types.ts";
 
 const SWEEP_MS = 250;
 const SWEEPS_PER_MEND = 20;
-const MOST_FORKS = 100;
-const conflict = (message: string) => new ServerError(409, message, { kind: "run" });
 
 export class Fleet {
   /** What replicas that are away have left. */
   readonly stranded: Stranded;
+  readonly snapshots: Snapshots;
   readonly #lives: Lives;
+  readonly #access: Access;
   readonly #records: Records;
   readonly #pools = new Pools();
-  readonly #starts = new Rates("starts a minute", 60_000);
   #sweeper: NodeJS.Timeout | undefined;
 
   constructor(parts: {
@@ -47,6 +47,8 @@ export class Fleet {
     const { database, config, metrics } = parts;
     this.#records = new Records(database, parts.here);
     this.#lives = new Lives(this.#records, parts);
+    this.#access = new Access(this.#lives);
+    this.snapshots = new Snapshots(this.#lives, this.#access, this.#pools);
     this.stranded = new Stranded(this.#lives);
     metrics.gauge("usage", "What each tenant holds against its quotas.", ["tenant", "quota"], async () => {
       const series = [...config.tenants.keys()].map(async (tenant) =>
@@ -103,14 +105,10 @@ export class Fleet {
     return [...this.#lives.held.values()].map(({ id, tenant }) => ({ id, tenant }));
   }
 
-  #spend({ tenant }: Caller): void {
-    this.#starts.take(tenant.name, tenant.rate.startsPerMinute);
-  }
-
   /** Waits in the queue if it must. A caller who goes away meanwhile leaves nothing behind. */
   async create(caller: Caller, request: T.CreateRequest = {}): Promise<T.Entered> {
     caller.require("run");
-    this.#spend(caller);
+    this.#access.spend(caller);
     return create(this.#lives, this.#pools, caller, request, await this.#originOf(caller, request));
   }
 
@@ -120,8 +118,8 @@ export class Fleet {
   ): Promise<Origin | undefined> {
     if (from !== undefined && earlier !== undefined) throw new ServerError(400, "give a snapshot or a run, not both");
     if (from !== undefined) {
-      const snapshot = await this.findSnapshot(caller, from);
-      this.#requireHere(snapshot, `snapshot ${snapshot.id}`);
+      const snapshot = await this.snapshots.find(caller, from);
+      this.#access.requireHere(snapshot, `snapshot ${snapshot.id}`);
       return { ...snapshot, ask: machineOf(snapshot.ask), options: { from: snapshot.id, filesOnly } };
     }
     if (earlier === undefined) return undefined;
@@ -129,20 +127,13 @@ export class Fleet {
     const { state, workspace, template, inside } = hosted;
     if (state !== "ended") throw conflict(`run ${id} is still live`);
     if (!workspace) throw conflict(`the work of run ${id} is gone`);
-    this.#requireHere(hosted, `the work of run ${id}`);
+    this.#access.requireHere(hosted, `the work of run ${id}`);
     return { workspace, template, data: {}, ask: { workspace: { path: inside } }, options: { continue: id } };
   }
 
   /** One that has ended is a 404 too, unless `ended` is set. */
-  async get(caller: Caller, id: string, { ended = false } = {}): Promise<T.Hosted> {
-    const hosted = await this.#records.get(caller.tenant.name, id);
-    if (hosted.state === "starting" || (hosted.state === "ended" && !ended)) throw notFound("sandbox", id);
-    await this.#lives.here.isHere(caller, hosted.home);
-    return hosted;
-  }
-
-  #requireHere({ home }: { home: string }, what: string): void {
-    if (home !== this.#lives.here.home) throw onItsDisk(what, home);
+  get(caller: Caller, id: string, how?: { ended?: boolean }): Promise<T.Hosted> {
+    return this.#access.get(caller, id, how);
   }
 
   list(caller: Caller, query: T.ListQuery = {}): Promise<T.Page<T.Hosted>> {
@@ -170,7 +161,7 @@ export class Fleet {
   /** The private workspace on the host, which `apply` writes to. No client may learn this path. */
   directoryOf(hosted: T.Hosted): string | undefined {
     const { id, workspace } = hosted;
-    if (workspace) this.#requireHere(hosted, `the workspace of sandbox ${id}`);
+    if (workspace) this.#access.requireHere(hosted, `the workspace of sandbox ${id}`);
     return workspace ? workspacePath(workspace) : undefined;
   }
 
@@ -185,40 +176,22 @@ export class Fleet {
     if (live) live.attended = true;
   }
 
-  async #change<Result>(caller: Caller, id: string, action: (hosted: T.Hosted) => Promise<Result>): Promise<Result> {
-    caller.require("run");
-    // Not even the wait for its turn may tell another tenant that a sandbox exists.
-    this.#requireHere(await this.get(caller, id), `sandbox ${id}`);
-    return this.#lives.turns.take(id, async () => {
-      const hosted = await this.#lives.current(await this.get(caller, id));
-      if (hosted.state === "ended") throw notFound("sandbox", id);
-      return action(hosted);
-    });
-  }
-
-  /** As `#change`, but `action` checks the role, and is given an ended sandbox too. */
-  async #oversee<Result>(caller: Caller, id: string, action: (hosted: T.Hosted) => Promise<Result>): Promise<Result> {
-    const find = () => this.get(caller, id, { ended: true });
-    this.#requireHere(await find(), `sandbox ${id}`);
-    return this.#lives.turns.take(id, async () => action(await this.#lives.current(await find())));
-  }
-
   /** Stops its processes in place, or lets them go on. A freeze that is not its client's takes `approve` to undo. */
   setStill(caller: Caller, id: string, still: boolean): Promise<void> {
-    return this.#oversee(caller, id, (hosted) => setStill(this.#lives, caller, hosted, still));
+    return this.#access.oversee(caller, id, (hosted) => setStill(this.#lives, caller, hosted, still));
   }
 
   /** For a kill that names it: ends it though it has no run to kill. Its work is kept. */
   async killSaved(caller: Caller, id: string): Promise<boolean> {
     const found = await this.#records.get(caller.tenant.name, id);
     if (found.home !== this.#lives.here.home) return this.stranded.kill(caller, found);
-    return this.#oversee(caller, id, (hosted) => killSaved(this.#lives, caller, hosted));
+    return this.#access.oversee(caller, id, (hosted) => killSaved(this.#lives, caller, hosted));
   }
 
   /** Has an ended sandbox's work discarded, and then gives up its workspace. The role is for the route to check. */
   async release<Result>(caller: Caller, id: string, discard: () => Promise<Result>): Promise<Result> {
     if ((await this.get(caller, id, { ended: true })).home !== this.#lives.here.home) return discard();
-    return this.#oversee(caller, id, (hosted) => release(this.#lives, hosted, discard));
+    return this.#access.oversee(caller, id, (hosted) => release(this.#lives, hosted, discard));
   }
 
   /**
@@ -227,8 +200,8 @@ export class Fleet {
    * @throws ServerError 409 if it is paused and does not resume by itself.
    */
   async enter(caller: Caller, id: string): Promise<T.Entered> {
-    return this.#change(caller, id, async (found) => {
-      const hosted = await this.#awake(caller, found);
+    return this.#access.change(caller, id, async (found) => {
+      const hosted = await this.#access.awake(caller, found);
       const live = this.#lives.held.get(id);
       if (!live) throw notFound("sandbox", id);
       const leave = () => Object.assign(live, { users: live.users - 1, used: Date.now() });
@@ -239,29 +212,14 @@ export class Fleet {
     });
   }
 
-  async #awake(caller: Caller, hosted: T.Hosted): Promise<T.Hosted> {
-    if (hosted.state === "running") return hosted;
-    const left = hosted.deadline - Date.now();
-    if (hosted.parked && left > 0) return this.#resume(caller, hosted, { timeout: left });
-    if (hosted.autoResume) return this.#resume(caller, hosted, {});
-    throw conflict(`sandbox ${hosted.id} is paused; resume it first`);
-  }
-
-  async #resume(caller: Caller, hosted: T.Hosted, how: { timeout?: number; filesOnly?: boolean }): Promise<T.Hosted> {
-    const { tenant, label: by, signal } = caller;
-    this.#spend(caller);
-    const timeout = Math.min(how.timeout ?? hosted.timeout, checkTimeout(tenant, Infinity));
-    return this.#lives.resume(tenant, { ...hosted, timeout }, { by, signal, filesOnly: how.filesOnly });
-  }
-
   /** A running one keeps its deadline, unless `timeout` gives it a later one. */
   resume(caller: Caller, id: string, how: { timeout?: number; filesOnly?: boolean } = {}) {
-    return this.#change(caller, id, async (hosted): Promise<{ hosted: T.Hosted; resumed: boolean }> => {
+    return this.#access.change(caller, id, async (hosted): Promise<{ hosted: T.Hosted; resumed: boolean }> => {
       const timeout = how.timeout === undefined ? undefined : checkTimeout(caller.tenant, how.timeout);
       // To its client, one that the server has put to sleep is running.
       const resumed = hosted.state === "paused" && !(hosted.parked && hosted.deadline > Date.now());
-      if (resumed) return { hosted: await this.#resume(caller, hosted, { ...how, timeout }), resumed };
-      const awake = await this.#awake(caller, hosted);
+      if (resumed) return { hosted: await this.#access.resume(caller, hosted, { ...how, timeout }), resumed };
+      const awake = await this.#access.awake(caller, hosted);
       const isLater = timeout !== undefined && Date.now() + timeout > awake.deadline;
       return { hosted: isLater ? await this.#retime(caller, awake, timeout) : awake, resumed };
     });
@@ -269,11 +227,11 @@ export class Fleet {
 
   /** It outlives the server. @throws ServerError 409 if it is paused already. */
   pause(caller: Caller, id: string, { keepMemory = true } = {}): Promise<T.Hosted> {
-    return this.#change(caller, id, async (hosted) => {
+    return this.#access.change(caller, id, async (hosted) => {
       if (hosted.state === "paused" && !hosted.parked) throw conflict(`sandbox ${id} is paused already`);
       await this.#records.requireRoom(caller.tenant, { paused: hosted.parked ? 0 : 1 });
       await this.#lives.requireStorage(caller.tenant);
-      return this.#lives.pause(caller.tenant, await this.#awake(caller, hosted), { keepMemory });
+      return this.#lives.pause(caller.tenant, await this.#access.awake(caller, hosted), { keepMemory });
     });
   }
 
@@ -284,15 +242,15 @@ export class Fleet {
 
   /** From now, in milliseconds. It stops short where that stretch of running would outlast the ceiling's timeout. */
   setTimeout(caller: Caller, id: string, timeout: number): Promise<T.Hosted> {
-    return this.#change(caller, id, async (hosted) => {
+    return this.#access.change(caller, id, async (hosted) => {
       const checked = checkTimeout(caller.tenant, timeout);
-      return this.#retime(caller, await this.#awake(caller, hosted), checked);
+      return this.#retime(caller, await this.#access.awake(caller, hosted), checked);
     });
   }
 
   /** Merges into `data`. */
   annotate(caller: Caller, id: string, data: Record<string, unknown>): Promise<T.Hosted> {
-    return this.#change(caller, id, (hosted) => {
+    return this.#access.change(caller, id, (hosted) => {
       const changed = { ...hosted, data: { ...hosted.data, ...data } };
       checkSize(changed);
       return this.#records.save(changed);
@@ -301,9 +259,9 @@ export class Fleet {
 
   /** Adds an egress rule that lies within the ceiling. It holds after a pause too. */
   allow(caller: Caller, id: string, rule: string): Promise<T.Hosted> {
-    return this.#change(caller, id, async (found) => {
+    return this.#access.change(caller, id, async (found) => {
       const ask = overlay(found.ask, { egress: { allow: [formatRule(parseRule(rule))] } });
-      return amend(this.#lives, caller, await this.#awake(caller, found), ask);
+      return amend(this.#lives, caller, await this.#access.awake(caller, found), ask);
     });
   }
 
@@ -312,10 +270,10 @@ export class Fleet {
    * paused and resumed as a new run: open streams end, and on a tier without memory snapshots, so do its processes.
    */
   setEgress(caller: Caller, id: string, egress: unknown): Promise<T.Hosted> {
-    return this.#change(caller, id, async (found) => {
+    return this.#access.change(caller, id, async (found) => {
       const ask = { ...found.ask, egress: parseAsk({ egress }).egress };
-      const resume = (paused: T.Hosted, timeout: number) => this.#resume(caller, paused, { timeout });
-      return amend(this.#lives, caller, await this.#awake(caller, found), ask, resume);
+      const resume = (paused: T.Hosted, timeout: number) => this.#access.resume(caller, paused, { timeout });
+      return amend(this.#lives, caller, await this.#access.awake(caller, found), ask, resume);
     });
   }
 
@@ -331,101 +289,13 @@ export class Fleet {
       const ended = await this.stranded.end(found, "closed", undefined, discard);
       if (ended) return { hosted: ended };
     }
-    return this.#change(caller, id, async (hosted) => {
+    return this.#access.change(caller, id, async (hosted) => {
       const box = this.peek(hosted);
       // What a tripwire caught is evidence.
       const isEvidence = box?.paused && this.#lives.launcher.tripped.has(box.id);
       const receipt = await this.#lives.letGo(id);
       const { ending = "closed", detail } = receipt ?? {};
       return { hosted: await this.#lives.finish(hosted, ending, detail, isEvidence ? false : discard), receipt };
-    });
-  }
-
-  snapshot(caller: Caller, id: string, request: T.SnapshotRequest = {}): Promise<T.HostedSnapshot> {
-    const { tenant } = caller;
-    const { name, expires = tenant.keepPaused, filesOnly } = request;
-    return this.#change(caller, id, async (found) => {
-      if (name !== undefined && !/^[\w][\w./:-]{0,127}$/.test(name)) {
-        throw new ServerError(400, "a snapshot's name has up to 128 letters, digits and any of . / : - _");
-      }
-      await this.#records.requireRoom(tenant, { snapshots: 1 });
-      await this.#lives.requireStorage(tenant);
-      const hosted = await this.#awake(caller, found);
-      const {
-        id: saved,
-        run,
-        image,
-        memory,
-        size,
-        ...times
-      } = await this.#save(caller, hosted, { expires, filesOnly });
-      const { home, template, ask, data, isolation } = hosted;
-      const snapshot: T.HostedSnapshot = {
-        ...{ id: saved, tenant: tenant.name, sandbox: id, run, name, workspace: `${hosted.workspace}`, image, memory },
-        ...{ home, template, ask, data, isolation, stored: size },
-        ...{ created: Date.parse(times.created), expires: Date.parse(times.expires) },
-      };
-      await this.#records.addSnapshot(tenant, snapshot).catch(async (error) => {
-        await Sandbox.removeSnapshot(saved);
-        throw error;
-      });
-      return snapshot;
-    });
-  }
-
-  #save({ tenant, signal }: Caller, hosted: T.Hosted, options: Parameters<Sandbox["snapshot"]>[0]) {
-    const box = this.peek(hosted);
-    if (!box) throw notFound("sandbox", hosted.id);
-    const save = () => {
-      this.#lives.requireUnfrozen(hosted);
-      return box.snapshot(options);
-    };
-    return this.#lives.launcher.queue.run(tenant.name, save, signal);
-  }
-
-  /** Newest first. Those that hold paused sandboxes are not among them. */
-  snapshots(caller: Caller): Promise<T.HostedSnapshot[]> {
-    return this.#records.snapshots(caller.tenant.name);
-  }
-
-  /** By its id, or else its name. */
-  async findSnapshot(caller: Caller, reference: string): Promise<T.HostedSnapshot> {
-    const all = await this.snapshots(caller);
-    const found = all.find(({ id }) => id === reference) ?? all.find(({ name }) => name === reference);
-    if (!found) throw notFound("snapshot", reference);
-    await this.#lives.here.isHere(caller, found.home);
-    return found;
-  }
-
-  async removeSnapshot(caller: Caller, reference: string): Promise<void> {
-    caller.require("run");
-    const { id, workspace } = await this.findSnapshot(caller, reference);
-    await this.#records.forgetSnapshot(id);
-    // The operator may have removed it on the host.
-    await Sandbox.removeSnapshot(id).catch((error) => error?.code === "snapshot" || Promise.reject(error));
-    await this.#lives.collect(workspace);
-  }
-
-  /** Copies of one instant, under the same policy. Each succeeds or fails by itself. */
-  fork(caller: Caller, id: string, how: { count?: number; timeout?: number; filesOnly?: boolean } = {}) {
-    const { count = 1, filesOnly } = how;
-    return this.#change(caller, id, async (found): Promise<(T.Entered | ServerError)[]> => {
-      if (!Number.isInteger(count) || count < 1 || count > MOST_FORKS) {
-        throw new ServerError(400, `the count must be from 1 to ${MOST_FORKS}`, { kind: "snapshot" });
-      }
-      const timeout = how.timeout === undefined ? found.timeout : checkTimeout(caller.tenant, how.timeout);
-      const hosted = await this.#awake(caller, found);
-      const { id: from, image } = await this.#save(caller, hosted, { filesOnly, ...FOR_ONE_FORK });
-      const origin = { ...hosted, workspace: `${hosted.workspace}`, image, options: { from } };
-      const { metadata, onTimeout, keepMemory, autoResume, disposable } = hosted;
-      const request = { metadata, onTimeout, keepMemory, autoResume, disposable, timeout };
-      const one = async () => {
-        this.#spend(caller);
-        return create(this.#lives, this.#pools, caller, request, origin);
-      };
-      const forks = await Promise.all(Array.from({ length: count }, () => one().catch(toServerError)));
-      await Sandbox.removeSnapshot(from);
-      return forks;
     });
   }
 }

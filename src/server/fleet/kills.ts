@@ -1,5 +1,5 @@
-import { type KillNotice, noticesSize, readNotices } from "../../sandbox/kill-notice.ts";
-import { describeOrder } from "../../sandbox/kill-order.ts";
+import { type KillNotice, noticesSize, readNotices } from "../../sandbox/containment/kill-notice.ts";
+import { describeOrder } from "../../sandbox/containment/kill-order.ts";
 import type { Hosted } from "./types.ts";
 
 /** What the kill switch has said of sandboxes that the server had put to sleep. */

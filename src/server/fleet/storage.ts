@@ -2,7 +2,7 @@
 import { execFile } from "node:child_process";
 import { existsSync, readdirSync } from "node:fs";
 import { promisify } from "node:util";
-import { runDirectory, workspaceOf } from "../../sandbox/runs.ts";
+import { runDirectory, workspaceOf } from "../../sandbox/runs/runs.ts";
 import { workspacePath } from "./launcher.ts";
 import type { Hosted } from "./types.ts";
 

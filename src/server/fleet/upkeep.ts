@@ -1,9 +1,9 @@
 /** What the fleet does unasked: recovery after a crash, timeouts, idle pauses, expiry, and the drain. */
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { placeOrder } from "../../sandbox/kill-order.ts";
-import { attemptAll, disownHosted, reclaim } from "../../sandbox/reclaim.ts";
-import { liveRuns, runDirectory } from "../../sandbox/runs.ts";
+import { placeOrder } from "../../sandbox/containment/kill-order.ts";
+import { attemptAll, disownHosted, reclaim } from "../../sandbox/runs/reclaim.ts";
+import { liveRuns, runDirectory } from "../../sandbox/runs/runs.ts";
 import { GATE } from "../../sandbox/sandbox.ts";
 import { Workspace } from "../../state/workspace/index.ts";
 import { report } from "../report.ts";

@@ -4,7 +4,7 @@ import type { EventInput } from "../../evidence/events.ts";
 import { encodeHead, type Head, readHead, signingKey } from "../../evidence/head.ts";
 import type { Copy } from "../../evidence/log.ts";
 import { extend } from "../../evidence/seize.ts";
-import { type Opening, summarize } from "../../sandbox/summaries.ts";
+import { type Opening, summarize } from "../../sandbox/runs/summaries.ts";
 import type { BlockingConnection } from "../store/blocking.ts";
 import type { Database, LogRow } from "../store/tables.ts";
 import type { Lease } from "./lease.ts";

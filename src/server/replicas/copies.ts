@@ -3,8 +3,8 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, s
 import { dirname, join } from "node:path";
 import { headPath, logPath, readHead } from "../../evidence/head.ts";
 import { verifyLog } from "../../evidence/verify.ts";
-import { removeRun } from "../../sandbox/retention.ts";
-import { claims, runIds } from "../../sandbox/runs.ts";
+import { removeRun } from "../../sandbox/runs/retention.ts";
+import { claims, runIds } from "../../sandbox/runs/runs.ts";
 import { Turns } from "../fleet/queue.ts";
 import { serverDirectory } from "../store/sqlite.ts";
 import type { Member } from "./archive.ts";

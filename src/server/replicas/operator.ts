@@ -2,7 +2,7 @@
 import type { Operator, RunSummary } from "../../assessment/operator.ts";
 import { findId, notHeld } from "../../authorization/approvals/answer.ts";
 import { CofferdamError } from "../../errors.ts";
-import { checkTarget, type Killed, type KillOptions, type KillTarget } from "../../sandbox/kill.ts";
+import { checkTarget, type Killed, type KillOptions, type KillTarget } from "../../sandbox/containment/kill.ts";
 import { shellWord } from "../../text.ts";
 import type { Fleet } from "../fleet/index.ts";
 import { onItsDisk } from "../fleet/stranded.ts";

@@ -4,11 +4,18 @@
  */
 import { existsSync } from "node:fs";
 import { messageOf } from "../../errors.ts";
-import { checkTarget, type Killed, type KillOptions, type KillTarget, kill, orderOf } from "../../sandbox/kill.ts";
-import { leaveNotice, noticesSize, readNotices } from "../../sandbox/kill-notice.ts";
-import { cutEvent, describeOrder, type KillOrder } from "../../sandbox/kill-order.ts";
-import type { RunSummary } from "../../sandbox/operator.ts";
-import { runDirectory } from "../../sandbox/runs.ts";
+import {
+  checkTarget,
+  type Killed,
+  type KillOptions,
+  type KillTarget,
+  kill,
+  orderOf,
+} from "../../sandbox/containment/kill.ts";
+import { leaveNotice, noticesSize, readNotices } from "../../sandbox/containment/kill-notice.ts";
+import { cutEvent, describeOrder, type KillOrder } from "../../sandbox/containment/kill-order.ts";
+import type { RunSummary } from "../../sandbox/control/operator.ts";
+import { runDirectory } from "../../sandbox/runs/runs.ts";
 import type { Fleet } from "../fleet/index.ts";
 import { report } from "../report.ts";
 import { settle } from "../store/settings.ts";

@@ -1,6 +1,6 @@
 /** Cleans up after replicas that have died. Every replica does, and each step is safe to repeat. */
 import { messageOf } from "../../errors.ts";
-import { claims } from "../../sandbox/runs.ts";
+import { claims } from "../../sandbox/runs/runs.ts";
 import type { Fleet } from "../fleet/index.ts";
 import { report } from "../report.ts";
 import { NOW } from "../store/postgres.ts";

@@ -5,8 +5,8 @@ import { dirname, join } from "node:path";
 import { reclaimCredentials } from "../../credentials/index.ts";
 import { jsonFilesIn } from "../../credentials/private-file.ts";
 import { removePlaced } from "../../isolation/kubernetes/placement.ts";
-import { attemptAll } from "../../sandbox/reclaim.ts";
-import { runDirectory, scratchOf } from "../../sandbox/runs.ts";
+import { attemptAll } from "../../sandbox/runs/reclaim.ts";
+import { runDirectory, scratchOf } from "../../sandbox/runs/runs.ts";
 import { serverDirectory } from "../store/sqlite.ts";
 import type { Derive } from "./secret.ts";
 

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { relative } from "node:path";
 import { CofferdamError, errnoOf, messageOf } from "../../errors.ts";
 import { printable } from "../../text.ts";
-import { journalOf } from "./recovery.ts";
+import { journalOf } from "./apply/recovery.ts";
 import type { State } from "./state.ts";
 import type { Conflict } from "./types.ts";
 

@@ -2,7 +2,7 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { isWithin } from "../../paths.ts";
-import type { Review } from "./review.ts";
+import type { Review } from "./review/review.ts";
 import { readVersioned, type State, upperOf, writeState } from "./state.ts";
 
 const SAVED = "saved.json";

@@ -2,14 +2,14 @@ import { existsSync, mkdirSync, readdirSync } from "node:fs";
 import { join, relative } from "node:path";
 import { isDiskFull, messageOf } from "../../errors.ts";
 import type { GuestSetup } from "../../policy/ports.ts";
+import { announce, journalOf, recoverApplies, removeWork, settleJournal } from "./apply/recovery.ts";
+import type { ShownChange } from "./apply/shown.ts";
 import { ifPresent } from "./files.ts";
 import { withLock } from "./helper.ts";
-import { realOf } from "./places.ts";
-import { announce, journalOf, recoverApplies, removeWork, settleJournal } from "./recovery.ts";
-import type { Review } from "./review.ts";
+import type { Review } from "./review/review.ts";
 import type { Pack } from "./saved.ts";
-import type { ShownChange } from "./shown.ts";
-import { admitWorkspace, type Start, start } from "./start.ts";
+import { realOf } from "./start/places.ts";
+import { admitWorkspace, type Start, start } from "./start/start.ts";
 import { hasState, readState, type State, upperOf, writeState } from "./state.ts";
 import type {
   ApplyOptions,
@@ -98,7 +98,7 @@ export class Workspace {
 
   /** What the sandbox changed and nobody has applied: all of it, or what lies at `paths`. */
   async changes(paths: string[] = []): Promise<Change[]> {
-    const { select } = await import("./select.ts");
+    const { select } = await import("./apply/select.ts");
     return (await this.review(async (review) => select(review, paths).map((item) => item.change))) ?? [];
   }
 
@@ -109,19 +109,19 @@ export class Workspace {
 
   /** As `diff`, file by file, and with the changes that a patch does not show. */
   async patch(paths: string[], options: DiffOptions): Promise<Patch> {
-    const { makePatch } = await import("./patch.ts");
+    const { makePatch } = await import("./review/patch.ts");
     return (await this.review((review) => makePatch(review, paths, options))) ?? { changes: [], parts: [] };
   }
 
   /** As `patch`, change by change, each with the stamp that `apply` takes as `shown`. */
   async show(paths: string[], options: DiffOptions): Promise<ShownChange[]> {
-    const { show } = await import("./patch.ts");
+    const { show } = await import("./review/patch.ts");
     return (await this.review((review) => show(review, paths, options))) ?? [];
   }
 
   /** Writes all changes, or those at `paths`, to the host: wholly or not at all. */
   async apply(paths: string[] = [], options: ApplyOptions = {}): Promise<ApplyResult> {
-    const { apply } = await import("./apply.ts");
+    const { apply } = await import("./apply/apply.ts");
     // Another run's apply to this workspace may have been cut off. Every command reports one that cannot be undone.
     await recoverApplies().catch(() => {});
     const result = await this.review(async (review) => {
@@ -179,7 +179,7 @@ export class Workspace {
 
   /** @internal Holds the lock while `action` reads the unapplied work. Undefined if there is none. */
   async review<T>(action: (review: Review) => Promise<T>): Promise<T | undefined> {
-    const { Review } = await import("./review.ts");
+    const { Review } = await import("./review/review.ts");
     if (!hasState(this.#directory)) return undefined;
     if (existsSync(join(this.#directory, "refresh")))
       await (await import("./transfer/refresh.ts")).refresh(this.#directory);

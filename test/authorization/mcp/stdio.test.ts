@@ -12,7 +12,7 @@ import { afterEach, beforeEach, describe, expect, it } from "vitest";
 import { McpGate } from "../../../src/authorization/mcp/gate.ts";
 import { StdioRelay } from "../../../src/authorization/mcp/stdio.ts";
 import { resolvePolicy } from "../../../src/policy/load.ts";
-import { createAuthorization } from "../../../src/sandbox/authorization.ts";
+import { createAuthorization } from "../../../src/sandbox/wiring/authorization.ts";
 import { modernServer, newNotes, notesServer, textOf } from "../../support/servers/mcp.ts";
 
 const SAMPLED = { model: "made-up", role: "assistant", content: { type: "text", text: "an answer" } };

@@ -1,6 +1,6 @@
 import { rmSync } from "node:fs";
 import { expect, test } from "vitest";
-import { keptHome } from "../../../src/sandbox/view.ts";
+import { keptHome } from "../../../src/sandbox/wiring/view.ts";
 import { directory, sandbox } from "../../conformance/harness.ts";
 
 const authorization = { allow: [{ tool: "*" }], untrusted: [{ tool: "mail" }], sensitive: [{ tool: "payroll" }] };

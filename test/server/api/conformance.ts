@@ -6,7 +6,7 @@ import { readFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { beforeEach } from "vitest";
 import { parse } from "yaml";
-import { markLast } from "../../../src/sandbox/runs.ts";
+import { markLast } from "../../../src/sandbox/runs/runs.ts";
 import { askSchema } from "../../../src/server/ceiling/index.ts";
 import { resolveConfig } from "../../../src/server/config.ts";
 import { startServer } from "../../../src/server/index.ts";

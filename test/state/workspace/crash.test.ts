@@ -2,8 +2,8 @@ import { spawnSync } from "node:child_process";
 import { existsSync, readdirSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { expect, test, vi } from "vitest";
+import { announce } from "../../../src/state/workspace/apply/recovery.ts";
 import { recoverApplies, removeTree } from "../../../src/state/workspace/index.ts";
-import { announce } from "../../../src/state/workspace/recovery.ts";
 import { dropState } from "../../../src/state/workspace/state.ts";
 import { Project } from "./project.ts";
 

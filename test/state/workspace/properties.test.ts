@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { decode, encode } from "../../../src/bytes.ts";
-import { findEdits, merge } from "../../../src/state/workspace/lines.ts";
+import { findEdits, merge } from "../../../src/state/workspace/review/lines.ts";
 import { Project, treeOf } from "./project.ts";
 
 const seed = 20261229;

@@ -1,9 +1,9 @@
 /** The commands that run in a sandbox. They belong to it, not to the request that started them. */
 import type { Readable } from "node:stream";
 import * as z from "zod/mini";
-import type { Labelled } from "../../../sandbox/direct.ts";
+import type { Labelled } from "../../../sandbox/programs/direct.ts";
+import { filterTerminal } from "../../../sandbox/programs/terminal-filter.ts";
 import { GATE, type Sandbox } from "../../../sandbox/sandbox.ts";
-import { filterTerminal } from "../../../sandbox/terminal-filter.ts";
 import type { SpawnOptions } from "../../../sandbox/types.ts";
 import { ServerError } from "../../errors.ts";
 import type { Stream } from "../rpc.ts";

@@ -96,7 +96,10 @@ function mountLifecycle(app: App, services: Services): void {
 
   app.post("/sandboxes/:id/fork", run, async (c) => {
     const { timeout, count } = await readJson(c, z.strictObject({ ...timed, count: z.optional(z.int()) }));
-    const forks = await fleet.fork(c.var.caller, c.req.param("id"), { count, timeout: milliseconds(timeout) });
+    const forks = await fleet.snapshots.fork(c.var.caller, c.req.param("id"), {
+      count,
+      timeout: milliseconds(timeout),
+    });
     const results = forks.map((fork) => {
       if (fork instanceof ServerError) return { error: fork.toJSON() };
       meterOf(fork);

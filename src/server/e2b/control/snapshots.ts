@@ -16,7 +16,7 @@ const positionOf = ({ created, id }: HostedSnapshot) => `${`${created}`.padStart
 
 /** By its id, or the newest with that name. */
 async function findSnapshot({ fleet }: Services, caller: Caller, reference: string) {
-  const found = (await fleet.snapshots(caller)).filter((snapshot) => isCalled(snapshot, reference));
+  const found = (await fleet.snapshots.list(caller)).filter((snapshot) => isCalled(snapshot, reference));
   return found.find(({ id }) => id === untagged(reference)) ?? found[0];
 }
 
@@ -37,7 +37,7 @@ export function mountSnapshots(app: App, services: Services): void {
     if (name && (await templates.find(c.var.caller.tenant, untagged(name)).catch(() => false))) {
       throw new ServerError(409, `${JSON.stringify(name)} is a template's name; choose another for the snapshot`);
     }
-    return c.json(present(await fleet.snapshot(c.var.caller, c.req.param("id"), { name })), 201);
+    return c.json(present(await fleet.snapshots.take(c.var.caller, c.req.param("id"), { name })), 201);
   });
 
   app.get("/snapshots", auth.needs("read"), async (c) => {
@@ -49,7 +49,7 @@ export function mountSnapshots(app: App, services: Services): void {
     if (nextToken && !/^\d{15}-[\da-f]+$/.test(nextToken)) {
       throw new ServerError(400, "the page token is none that this server gave");
     }
-    const found = (await fleet.snapshots(c.var.caller))
+    const found = (await fleet.snapshots.list(c.var.caller))
       .filter((each) => (!sandboxID || each.sandbox === sandboxID) && (!name || isCalled(each, name)))
       .filter((each) => !nextToken || positionOf(each) < nextToken)
       .sort((one, other) => (positionOf(one) < positionOf(other) ? 1 : -1));
@@ -67,7 +67,7 @@ export function mountSnapshots(app: App, services: Services): void {
     if (reference === "tags") return next();
     const found = await findSnapshot(services, c.var.caller, reference);
     if (!found) throw notFound("snapshot", reference);
-    await fleet.removeSnapshot(c.var.caller, found.id);
+    await fleet.snapshots.remove(c.var.caller, found.id);
     return c.body(null, 204);
   });
 }

@@ -1,11 +1,11 @@
 /** Sorts the changes in git directories into what `apply` takes, what it leaves out, and what means nothing. */
 import { join, relative } from "node:path";
 import { isWithin } from "../../../paths.ts";
+import type { Plan } from "../apply/plan.ts";
 import { MERGE_LIMIT } from "../baseline.ts";
-import type { Session } from "../deltas.ts";
 import { readSmall, statOf } from "../files.ts";
 import { lineage } from "../lineage.ts";
-import type { Plan } from "../plan.ts";
+import type { Session } from "../review/deltas.ts";
 import type { Delta, State } from "../state.ts";
 import { findRefChanges, isRefName, isRefValue, planRefs, type RefChange } from "./refs.ts";
 import { findIndexChange, type IndexChange, planIndex } from "./staging.ts";

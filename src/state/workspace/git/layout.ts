@@ -6,7 +6,7 @@ import { isWithin } from "../../../paths.ts";
 import { printable, shellWord } from "../../../text.ts";
 import { statOf } from "../files.ts";
 import { lineage } from "../lineage.ts";
-import { isWholeHome, objectionTo, realOf } from "../places.ts";
+import { isWholeHome, objectionTo, realOf } from "../start/places.ts";
 import type { State } from "../state.ts";
 import type { HashName } from "./index-file.ts";
 import { readable } from "./settings.ts";

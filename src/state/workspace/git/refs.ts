@@ -1,9 +1,9 @@
 /** Refs by their values. Either side may pack them at any time, so their files say nothing about what changed. */
 import { join } from "node:path";
 import { decode, encode } from "../../../bytes.ts";
-import type { Session } from "../deltas.ts";
+import type { Plan } from "../apply/plan.ts";
 import { namesIn, readSmall, statOf } from "../files.ts";
-import type { Plan } from "../plan.ts";
+import type { Session } from "../review/deltas.ts";
 import type { Delta, Version } from "../state.ts";
 
 const PACKED_LIMIT = 256 << 20;

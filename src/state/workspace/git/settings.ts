@@ -4,7 +4,7 @@ import { join, resolve } from "node:path";
 import { fields } from "../../../bytes.ts";
 import type { GuestSetup } from "../../../policy/ports.ts";
 import { readSmall } from "../files.ts";
-import { realOf } from "../places.ts";
+import { realOf } from "../start/places.ts";
 import { git } from "./program.ts";
 
 /** Without these, commits inside would have no author, or files would look changed. */

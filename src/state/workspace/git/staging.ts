@@ -1,8 +1,8 @@
 /** The index by what it stages. Git rewrites the file whenever it looks at the working tree, on either side. */
 import { join } from "node:path";
-import type { Session } from "../deltas.ts";
+import type { Plan } from "../apply/plan.ts";
 import { readSmall } from "../files.ts";
-import type { Plan } from "../plan.ts";
+import type { Session } from "../review/deltas.ts";
 import type { Delta } from "../state.ts";
 import {
   formatIndex,

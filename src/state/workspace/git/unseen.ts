@@ -4,7 +4,7 @@ import { encode } from "../../../bytes.ts";
 import { isWithin } from "../../../paths.ts";
 import { namesIn, readSmall } from "../files.ts";
 import { lineage } from "../lineage.ts";
-import type { Masks } from "../secrets.ts";
+import type { Masks } from "../start/secrets.ts";
 import { formatIndex, INDEX_LIMIT, readIndex, SKIP_WORKTREE } from "./index-file.ts";
 import { hashOf, type Repository, repositoryAt } from "./layout.ts";
 
