@@ -51,7 +51,9 @@ describe.each(TIERS)("on %s", (tier) => {
     const bare = await box.sh(`curl -sS -m 20 -H 'Host: ${api.authority}' http://${MADE_UP}.200.1:${api.port}/`);
     expect([7, 52, 55, 56]).toContain(bare.exitCode);
     expect(ofType(box, "egress")).toMatchObject([{ decision: "deny", target: `${MADE_UP}.200.1:${api.port}` }]);
-    expect((await box.sh(`curl -sS http://localhost:${api.port}/`)).exitCode).toBe(7);
+    // In a pod, the helper listens on an allowed port, and hangs up on whatever no name stands for.
+    const unanswered = pods.processesOf ? [52, 55, 56] : [7];
+    expect(unanswered).toContain((await box.sh(`curl -sS http://localhost:${api.port}/`)).exitCode);
     expect(api.connections()).toBe(0);
     expect((await box.sh(`curl -sS ${api.url}/`)).stdout).toBe("ok");
   });
@@ -66,10 +68,10 @@ describe.each(TIERS)("on %s", (tier) => {
   });
 
   test("what `log --suggest` prints allows what was refused, and no more", async () => {
-    const [api, other] = [await upstream(), await upstream({ protocol: "http", host: "other.example.test" })];
+    const api = await upstream({ protocol: "http" });
     const egress = { ...api.egress, allow: [`GET ${api.authority}`], pin: { "*.example.test": "127.0.0.1" } };
     const status = "curl -so /dev/null -w '%{http_code} '";
-    const script = `${status} -d x ${api.url}/a; ${status} ${other.url}/`;
+    const script = `${status} -d x ${api.url}/a; ${status} http://other.example.test:${api.port}/`;
     expect((await run({ egress }, ["sh", "-c", script])).stdout).toBe("403 403 ");
     const { allow } = parse((await cli(["log", "last", "--suggest"])).stdout).egress;
     const widened = { egress: { ...egress, allow: [...egress.allow, ...allow] } };
