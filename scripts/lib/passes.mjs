@@ -7,13 +7,16 @@ const suites = (...names) => names.map((name) => `test/conformance/${name}.test.
 const without = (paths) => paths.map((path) => `--exclude=${path}`);
 
 const CONFORMANCE = "test/conformance";
+/** The rest fits into 25 minutes on two slow cores. */
+const LONG = Boolean(process.env.COFFERDAM_TEST_LONG);
 /** The suites whose code takes another path without root. */
 const PRIVILEGE_MATTERS = [CONFORMANCE, "test/state"];
+const UNPRIVILEGED = LONG ? PRIVILEGE_MATTERS : [CONFORMANCE, "test/state/workspace/apply"];
 /** What these try is built differently for each pair of a tier and a user, so every pair runs them. */
-const EVERY_PAIR = suites("isolation", "network", "limits", "workspace");
-/** These are slow to set up, or choose their own tier, so they run once: with all but conformance, or unprivileged. */
-const ONCE = "agents|images-debian|microvm|minters|policy|pool|registries";
-const [ROOT_ONLY, USER_ONLY] = [suites(`@(${ONCE})`), suites("wasm")];
+const EVERY_PAIR = suites("isolation", "network", ...(LONG ? ["limits", "workspace"] : []));
+/** These are slow to set up, or choose their own tier, so they run once: as root, or unprivileged. */
+const ROOT_ONLY = suites("agents", "images-debian", "microvm", "minters", "policy", "pool", "registries");
+const USER_ONLY = suites("wasm");
 /** The emulator is slow, so the microVM gets the suites that say most about a tier. */
 const ON_MICROVM = suites("isolation", "network", "images");
 /** With the lab, these get a pass of their own, beside one node that serves them all. */
@@ -50,10 +53,11 @@ function everyPass() {
   const microvm = here("Conformance on the microVM", ON_MICROVM, "microvm");
   if (!IS_ROOT) return [here("The tests", []), microvm];
   return [
-    here("All but conformance", [...without(suites(`!(${ONCE})`)), ...NOT_ON_NODE]),
-    unprivileged("Conformance on gVisor", [...PRIVILEGE_MATTERS, ...without(ROOT_ONLY)], "gvisor"),
+    here("All but conformance", [...without([`${CONFORMANCE}/**`]), ...NOT_ON_NODE]),
+    unprivileged("Conformance on gVisor", [...UNPRIVILEGED, ...without(ROOT_ONLY)], "gvisor"),
     here("Conformance on the container", [CONFORMANCE, ...without([...ROOT_ONLY, ...USER_ONLY])], "container"),
     HAS_NODE && besideNode([ON_NODE]),
+    here("Conformance that runs once", ROOT_ONLY),
     microvm,
     here("The boundary on gVisor", EVERY_PAIR, "gvisor"),
     unprivileged("The boundary on the container", EVERY_PAIR, "container"),

@@ -6,6 +6,7 @@ import https from "node:https";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { PRESETS } from "../../src/policy/presets.ts";
+import { UNLESS_LONG } from "../support/long.ts";
 import { makeCertificates } from "../support/upstream.ts";
 import { REPLY, standIn } from "./agent-model.ts";
 import { cli, directory, IS_ROOT, logOf, start, startCli } from "./harness.ts";
@@ -94,7 +95,8 @@ describe.each(Object.keys(AGENTS))("%s", (name) => {
     { timeout: 240_000 },
     async (preset, { skip }) => {
       skip(preset !== "gemini" && !IS_ROOT, "only root can put the stand-in on port 443");
-      skip(preset !== "gemini" && !process.env.COFFERDAM_TEST_ALL, "slow, or a large download: COFFERDAM_TEST_ALL=1");
+      skip(name !== "claude-code" && preset !== "gemini" && UNLESS_LONG !== undefined, UNLESS_LONG);
+      skip(preset !== "gemini" && !process.env.COFFERDAM_TEST_ALL, "a large download: COFFERDAM_TEST_ALL=1");
       installing ??= install(name);
       const { prefix, path } = await installing;
       let shown = () => {};

@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { ROOT } from "../../scripts/lib/process.mjs";
+import { UNLESS_LONG } from "../support/long.ts";
 
 const scratch = mkdtempSync(join(tmpdir(), "cofferdam-install-"));
 const source = join(scratch, "source");
@@ -31,35 +32,40 @@ async function packed() {
   return join(scratch, JSON.parse(stdout)[0].filename);
 }
 
-test.each([
+test.for([
   ["npm pack", packed],
   ["a git URL", async () => `git+file://${source}`],
-])("installed from %s, the command and the library run a sandbox", { timeout: 300_000 }, async (_, specifier) => {
-  const project = mkdtempSync(join(scratch, "project-"));
-  writeFileSync(join(project, "package.json"), "{}");
-  await run(project, "npm", "install", "--no-audit", "--no-fund", "--prefer-offline", await specifier());
-  expect(existsSync(join(project, "node_modules/cofferdam/policy.schema.json"))).toBe(true);
+])(
+  "installed from %s, the command and the library run a sandbox",
+  { timeout: 300_000 },
+  async ([, specifier], { skip }) => {
+    skip(specifier !== packed && UNLESS_LONG !== undefined, UNLESS_LONG);
+    const project = mkdtempSync(join(scratch, "project-"));
+    writeFileSync(join(project, "package.json"), "{}");
+    await run(project, "npm", "install", "--no-audit", "--no-fund", "--prefer-offline", await specifier());
+    expect(existsSync(join(project, "node_modules/cofferdam/policy.schema.json"))).toBe(true);
 
-  mkdirSync(join(project, "work"));
-  const command = ["run", "--workspace", "work", "--", "sh", "-c", "echo inside | tee made"];
-  const { stdout, stderr } = await run(project, "node_modules/.bin/cofferdam", ...command);
-  expect([stdout, existsSync(join(project, "work/made"))]).toEqual(["inside\n", false]);
-  expect(stderr).toMatch(/gvisor/i);
+    mkdirSync(join(project, "work"));
+    const command = ["run", "--workspace", "work", "--", "sh", "-c", "echo inside | tee made"];
+    const { stdout, stderr } = await run(project, "node_modules/.bin/cofferdam", ...command);
+    expect([stdout, existsSync(join(project, "work/made"))]).toEqual(["inside\n", false]);
+    expect(stderr).toMatch(/gvisor/i);
 
-  const script = `const { Sandbox } = await import("cofferdam");
+    const script = `const { Sandbox } = await import("cofferdam");
     const box = await Sandbox.create({ profile: "trusted", workspace: { path: "work" } });
     console.log((await box.exec(["sh", "-c", "exit 7"])).exitCode);
     await box.close();`;
-  expect((await run(project, process.execPath, "--input-type=module", "-e", script)).stdout).toBe("7\n");
+    expect((await run(project, process.execPath, "--input-type=module", "-e", script)).stdout).toBe("7\n");
 
-  for (const words of [
-    ["js", "-e", "console.log(42)"],
-    ["python", "-c", "print(42)"],
-  ]) {
-    const wasm = ["run", "--workspace", "work", "--isolation", "wasm", "--", ...words];
-    expect((await run(project, "node_modules/.bin/cofferdam", ...wasm)).stdout).toBe("42\n");
-  }
-});
+    for (const words of [
+      ["js", "-e", "console.log(42)"],
+      ["python", "-c", "print(42)"],
+    ]) {
+      const wasm = ["run", "--workspace", "work", "--isolation", "wasm", "--", ...words];
+      expect((await run(project, "node_modules/.bin/cofferdam", ...wasm)).stdout).toBe("42\n");
+    }
+  },
+);
 
 test("the example does a job with a key that it never sees, and is refused one host", {
   timeout: 180_000,

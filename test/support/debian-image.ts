@@ -1,7 +1,9 @@
 /** A Debian root made by mmdebstrap from this machine's own apt sources, once for all tests and both passes. */
+
 import { existsSync, mkdirSync, readFileSync, renameSync } from "node:fs";
 import { dirname } from "node:path";
 import { fileURLToPath } from "node:url";
+import { UNLESS_LONG } from "./long.ts";
 import { run } from "./servers/program.ts";
 
 const ARCHIVE = fileURLToPath(new URL("../../node_modules/.cache/cofferdam/debian-1.tar", import.meta.url));
@@ -11,7 +13,7 @@ const UNNEEDED = ["doc", "man", "info", "locale", "zoneinfo"].map(
 
 /** Why there is none, or undefined. */
 export function withoutDebian() {
-  if (existsSync(ARCHIVE) || process.getuid?.() === 0) return undefined;
+  if (existsSync(ARCHIVE) || process.getuid?.() === 0) return UNLESS_LONG;
   return "mmdebstrap needs root to make the Debian image: run the tests as root once";
 }
 
