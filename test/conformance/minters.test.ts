@@ -224,11 +224,12 @@ describeWith(["vault", "minio"], "minted credentials", () => {
 
   test("a minter that fails stops the run, and what was minted before it is revoked", async () => {
     const before = vaultTokens().length;
-    const { done } = runWith({ ...everyMinter(), LAST: api({ scopes: ["admin"] }) }, "echo ran");
+    // Last by its name too, which is the order on a server.
+    const { done } = runWith({ ...everyMinter(), WRONG: api({ scopes: ["admin"] }) }, "echo ran");
     expect(await done).toMatchObject({
       exitCode: 125,
       stdout: "",
-      stderr: expect.stringMatching(/LAST.*invalid_scope/),
+      stderr: expect.stringMatching(/WRONG.*invalid_scope/),
     });
     expect(vaultTokens()).toHaveLength(before + 1);
     expect(await alive()).toEqual(all(false));

@@ -61,7 +61,7 @@ const LEFT_OUT = {
   ],
   "the server never hears of a hidden file": ["a decoy, a hidden file", "ordinary tools raise no alarm"],
   "a server does not report the steps of a start": ["shows its progress"],
-  "the example starts a sandbox of its own": ["the injected agent"],
+  "the example starts a sandbox of its own": ["the injected agent", "in the example, one DROP TABLE"],
 };
 
 const KEY = "made-up-key-of-the-conformance-suite";
