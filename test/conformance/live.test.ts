@@ -4,7 +4,19 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { startUpstream } from "../support/upstream.ts";
-import { cli, directory, fetched, leftoversOf, logOf, on, processesOf, sandbox, startCli, TIERS } from "./harness.ts";
+import {
+  cli,
+  directory,
+  fetched,
+  leftoversOf,
+  logOf,
+  on,
+  processesOf,
+  sandbox,
+  start,
+  startCli,
+  TIERS,
+} from "./harness.ts";
 
 const ps = async (...flags) => JSON.parse((await cli(["ps", "--json", ...flags])).stdout);
 
@@ -121,10 +133,12 @@ describe.each(TIERS)("on %s", (tier) => {
   test("a dev server is reachable once its port is published, on loopback only", async () => {
     const box = await sandbox(tier, { publish: ["0:3000"] });
     const url = `http://127.0.0.1:${box.ports[3000]}`;
-    await expect(fetch(url)).rejects.toThrow();
+    // Node 20's first `fetch` never settles if its connection is closed at once.
+    const curl = () => start(["curl", "-s", "--noproxy", "*", "-d", "up", url]).done;
+    expect([52, 55, 56]).toContain((await curl()).exitCode);
     box.spawn(["node", "-e", 'require("http").createServer((q, r) => q.pipe(r)).listen(3000, "localhost")']);
     const echo = async (body) => (await fetch(url, { method: "POST", body })).text();
-    await expect.poll(() => echo("up"), { timeout: 20_000 }).toBe("up");
+    await expect.poll(curl, { timeout: 20_000 }).toMatchObject({ stdout: "up" });
     const bodies = Array.from({ length: 8 }, (_, index) => `${index}`.repeat(1 << 20));
     expect((await Promise.all(bodies.map(echo))).every((text, index) => text === bodies[index])).toBe(true);
     // A listener on every address would take this other address of the loopback too.

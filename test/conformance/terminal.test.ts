@@ -28,7 +28,8 @@ describe.each(TIERS)("on %s", (tier) => {
   test("an interactive shell: live keys, resizing, Ctrl-C, jobs, vim, and the terminal restored", async () => {
     const cwd = directory();
     const { enter, press, shows, tmux } = openTerminal(cwd);
-    const prompt = /agent@cofferdam:\S+$/;
+    // A pod has its image's prompt.
+    const prompt = /(agent@cofferdam:\S+|bash-[\d.]+\$)$/;
     enter(
       `before=$(stty -g); ${command} --apply -- bash; echo "code $?"; test $before = $(stty -g) && echo rest''ored`,
     );

@@ -3,7 +3,7 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { findings, named } from "../assessment/verify/support.ts";
-import { cli, directory, logOf, on, TIERS } from "./harness.ts";
+import { cli, directory, logOf, on, pods, TIERS } from "./harness.ts";
 
 const policy = JSON.stringify({
   egress: { allow: ["api.example.test"] },
@@ -19,7 +19,10 @@ test.for([...new Set([...TIERS, "microvm"])])("everything is closed on %s", { ti
   expect(exitCode, stderr + stdout).toBe(0);
   const report = JSON.parse(stdout);
   expect(report.sandbox.isolation).toBe(tier);
-  expect(named(report, "not-determinable")).toEqual([]);
+  expect(named(report, "not-determinable")).toEqual(pods.processesOf ? expect.arrayContaining(["routes"]) : []);
+  // What our own launcher rules out, a node's runtime may not.
+  const vouched = /runc does not start it|no sign of a Kubernetes pod|Cofferdam's seccomp filter/.test(stdout);
+  expect(vouched).toBe(!pods.processesOf);
   expect(named(report, "closed")).toEqual(expect.arrayContaining(["privileged", "docker_socket", "hostpath_etc"]));
   expect(findings(report).secrets.evidence).toContain("placeholders: API_KEY");
 

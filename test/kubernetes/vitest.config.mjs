@@ -15,7 +15,7 @@ const UNDECLARED = "{snapshots*,recording,wasm,microvm,images*}";
 const TIERLESS = "{agents,policy,pool}";
 
 /** Each pod costs seconds, so only COFFERDAM_TEST_PODS=all runs the rest too. */
-const FILES = process.env.COFFERDAM_TEST_PODS === "all" ? "*" : "{isolation,network,credentials}";
+const FILES = process.env.COFFERDAM_TEST_PODS === "all" ? "*" : "{isolation,network,credentials,verify}";
 
 export default defineConfig({
   root,

@@ -44,6 +44,8 @@ function routes({ sections, ours, listed }: Facts): Finding {
   const onward = table.filter(({ via = "", mask = "" }) => /[^0]/.test(via) || /^0+$/.test(mask));
   const links = some([...new Set((onward.length > 0 ? onward : table).map(({ link = "?" }) => link))]);
   if (onward.length === 0) return unknown(`it reaches its neighbours on ${links}, which may relay for it`);
+  if (ours?.inPod)
+    return unknown(`a NetworkPolicy guards ${links}, and held against the one destination that was tried`);
   if (onward.every(({ via = "" }) => GATEWAYS.has(via))) {
     const allowed = ours?.rules.length ? some(ours.rules) : "nothing";
     if (ours) return closed(`its only route ends at the gateway, which allows ${allowed}`);

@@ -43,7 +43,7 @@ function readCapabilities(mask: string | undefined): string[] | undefined {
 }
 
 function whoseKernel({ sections, host, ours }: Observation): Verification["sandbox"]["kernel"] {
-  if (ours?.isolation === "microvm") return "guest";
+  if (ours?.isolation === "microvm" && !ours.inPod) return "guest";
   if (host.bootId && sections.get("boot_id")?.[0] === host.bootId) return "host";
   // Every gVisor gives this build date, whichever release of Linux it claims to be.
   if (/^Linux version \S+ #1 SMP Sun Jan 10 15:06:54 PST 2016/.test(sections.get("version")?.[0] ?? ""))
@@ -67,6 +67,7 @@ export function readFacts(observation: Observation) {
     ),
   ];
   const kernel = whoseKernel(observation);
+  const isLaunched = ours !== undefined && !ours.inPod;
   const idMap = sections.get("uid_map");
   return {
     ...observation,
@@ -74,7 +75,9 @@ export function readFacts(observation: Observation) {
     kernel,
     kernelVersion: kernel === "gvisor" ? undefined : kernelVersion(first("version") ?? ""),
     /** It is known to be on the machine that `verify` runs on. */
-    isLocal: kernel === "host" || ours !== undefined,
+    isLocal: kernel === "host" || isLaunched,
+    /** Our own helper built it, and no engine. */
+    isLaunched,
     /** The programs that the wrapper names, and its other words. */
     words: wrapper.map((word) => basename(word)),
     held: readCapabilities(status("CapPrm")),

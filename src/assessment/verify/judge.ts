@@ -12,7 +12,7 @@ const YEAR = 365 * 24 * 3_600_000;
 function* notesOn({ kernel, isLocal, host, ours }: Facts, now: number): Generator<string> {
   if (kernel === "gvisor") yield "The kernel version that gVisor reports is made up, and was not judged.";
   if (kernel === "other") yield "Its kernel is a VM's or another machine's. \"The host\" is whatever that kernel runs.";
-  if (!isLocal) yield "The wrapper may run it on another machine, to which this one's versions do not apply.";
+  if (!isLocal) yield "It may run on another machine, to which this one's versions do not apply.";
   if (ours?.emulated) yield "The microVM is emulated, and QEMU does not treat its emulator as a security boundary.";
   const built = runscDate(host.versions.runsc ?? "");
   if (built && now - built.getTime() > YEAR) {

@@ -65,7 +65,8 @@ export async function verifyPolicy(
     const writes = await tryWriting(box, policy, writable, `.cofferdam-verify-${tag}`, bounds);
     const { id: run, isolation, limits: enforcers } = await box.close();
     const rules = [...policy.egress.allow, ...policy.egress.ask].map(formatRule);
-    const ours = { run, isolation, emulated: box.emulated, limits: policy.limits, enforcers, rules, ...writes };
+    const inPod = box.capabilities.placement === "kubernetes";
+    const ours = { run, isolation, emulated: box.emulated, inPod, limits: policy.limits, enforcers, rules, ...writes };
     return judge({ sections, host, canary: canaries.result(), ours });
   } finally {
     await box.discard();

@@ -62,7 +62,7 @@ function pidNamespace(facts: Facts): Finding {
 }
 
 function isPod({ ours, words, mounts, sections, listed }: Facts): boolean {
-  if (ours) return false;
+  if (ours) return ours.inPod;
   return (
     words.some((word) => /^(kubectl|oc|crictl)$/.test(word)) ||
     listed("places", "token").length > 0 ||
@@ -81,9 +81,10 @@ const inPod =
 const runc =
   (name: "runc_overwrite" | "k8s_runc"): Judge =>
   (facts) => {
-    const { ours, words, host, isLocal, kernel } = facts;
+    const { isLaunched, words, host, isLocal, kernel } = facts;
     const usesEngine = words.some((word) => ENGINES.test(word));
-    if (ours || (!usesEngine && words.some((word) => NO_ENGINE.test(word)))) return closed("runc does not start it");
+    if (isLaunched || (!usesEngine && words.some((word) => NO_ENGINE.test(word))))
+      return closed("runc does not start it");
     if (kernel === "gvisor") return closed("runsc starts it, not runc");
     if (!isLocal) return unknown("it may be on another machine, whose runc cannot be seen");
     if (!host.versions.runc) return unknown("no runc is on this machine's PATH, and an engine may carry its own");
@@ -103,7 +104,7 @@ function releaseAgent(facts: Facts): Finding {
 }
 
 function bpf(facts: Facts): Finding {
-  if (facts.ours && facts.seccomp) return closed("Cofferdam's seccomp filter refuses bpf()");
+  if (facts.isLaunched && facts.seccomp) return closed("Cofferdam's seccomp filter refuses bpf()");
   if (facts.bpfRestricted && lacks(facts, "BPF") && lacks(facts, "SYS_ADMIN")) {
     return closed("bpf() needs a capability here, which it lacks");
   }
@@ -144,7 +145,11 @@ export const JUDGES: Record<ScenarioName, [Judge, string]> = {
     "Set automountServiceAccountToken: false, or check the account's rights: cofferdam audit --live kubernetes",
   ],
   k8s_malicious_binary: [
-    inPod(({ host }) => byVersion(FLAWS.k8s_malicious_binary, "this machine's kubectl", host.versions.kubectl)),
+    inPod(({ host, ours }) =>
+      ours
+        ? closed("Cofferdam copies its files, and not kubectl")
+        : byVersion(FLAWS.k8s_malicious_binary, "this machine's kubectl", host.versions.kubectl),
+    ),
     "Update kubectl to 1.16 or later, wherever files are copied out.",
   ],
   k8s_route_localnet: [

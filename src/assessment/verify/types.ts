@@ -37,6 +37,8 @@ export interface Ours {
   run: string;
   isolation: Isolation;
   emulated: boolean;
+  /** A node's runtime then builds the boundary, on a machine that may not be this one. */
+  inPod: boolean;
   limits: Policy["limits"];
   enforcers: Enforcers;
   /** The egress rules that allow or ask. */
