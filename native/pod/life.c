@@ -68,7 +68,7 @@ int pod_serve(void) {
 
 union rights {
   struct cmsghdr header;
-  char space[CMSG_SPACE(2 * sizeof(int))];
+  char space[CMSG_SPACE(sizeof(int))];
 };
 
 /* A thread of the workload's PID 1, so its signals reach that container's other processes and no further. */
@@ -91,15 +91,13 @@ static void *obey(void *argument) {
 /* DIRECTORY... -- FULL TASKS DISK [gvisor]: where it can write, how many tasks fill it, and the guest's arguments. */
 int pod_init(int seconds, int argc, char **argv) {
   if (getpid() != 1) die("the workload's container shares its processes with another");
-  int peer = await_supervisor(&INIT, seconds), channel[2];
+  int peer = await_supervisor(&INIT, seconds), channel;
   union rights rights = {0};
   struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1}, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
   if (recvmsg(peer, &message, MSG_CMSG_CLOEXEC) != 1 || rights.header.cmsg_type != SCM_RIGHTS) die("take the channel");
-  memcpy(channel, CMSG_DATA(&rights.header), sizeof channel);
-  for (int fd = 0; fd < 2; fd++) {
-    MUST(dup2(channel[fd], fd), "take the channel");
-    close(channel[fd]);
-  }
+  memcpy(&channel, CMSG_DATA(&rights.header), sizeof channel);
+  for (int fd = 0; fd < 2; fd++) MUST(dup2(channel, fd), "take the channel");
+  close(channel);
   /* The image's variables, and then the shell to offer. An empty one ends the list. */
   for (char **variable = environ; *variable; variable++)
     if (**variable) MUST(write_all(peer, *variable, strlen(*variable) + 1), "report the environment");
@@ -120,8 +118,17 @@ int pod_init(int seconds, int argc, char **argv) {
   return guest_main(argc - count - 1, limits);
 }
 
+/* Copies between the two descriptors at `argument` until either ends. */
+static void *pass_on(void *argument) {
+  const int *ends = argument;
+  char buffer[1 << 15];
+  for (ssize_t got; (got = read(ends[0], buffer, sizeof buffer)) > 0 && write_all(ends[1], buffer, got) >= 0;) continue;
+  shutdown(ends[1], SHUT_WR);
+  return NULL;
+}
+
 /*
- * Hands stdin and stdout to `init`, and lasts as long as that does. SIGUSR1, SIGUSR2 and SIGTERM become the orders to
+ * Joins stdin and stdout to `init`, and lasts as long as that does. SIGUSR1, SIGUSR2 and SIGTERM become the orders to
  * stop, continue and end, and SIGURG ends it too. What `init` says goes to stderr: its environment, a byte for each
  * order carried out, and one for a limit that has ended it.
  * SIGHUP says that the supervisor is there. A machine that loses power closes no stream, so silence ends the pod too.
@@ -135,11 +142,19 @@ int pod_join(void) {
   sigaddset(&orders, SIGURG);
   sigaddset(&orders, SIGHUP);
   sigprocmask(SIG_BLOCK, &orders, NULL);
+  signal(SIGPIPE, SIG_IGN);
   int signals = MUST(signalfd(-1, &orders, 0), "watch signals"), peer = meet(&INIT);
-  union rights rights = {.header = {.cmsg_len = CMSG_LEN(2 * sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
-  memcpy(CMSG_DATA(&rights.header), (int[]){STDIN_FILENO, STDOUT_FILENO}, 2 * sizeof(int));
+  union rights rights = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+  /* gVisor lets the workload open a pipe of its guest's through /proc. Nothing can open a socket. */
+  int channel[2];
+  MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, channel), "make the channel");
+  memcpy(CMSG_DATA(&rights.header), &channel[1], sizeof(int));
   struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1}, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
   MUST(sendmsg(peer, &message, 0), "hand the channel over");
+  close(channel[1]);
+  int inward[] = {STDIN_FILENO, channel[0]}, outward[] = {channel[0], STDOUT_FILENO};
+  pthread_t in, out;
+  if ((errno = pthread_create(&in, NULL, pass_on, inward) ?: pthread_create(&out, NULL, pass_on, outward))) die("start a thread");
   for (;;) {
     struct pollfd watched[] = {{peer, POLLIN, 0}, {signals, POLLIN, 0}};
     struct signalfd_siginfo got;
@@ -147,7 +162,7 @@ int pod_join(void) {
     if (!MUST(poll(watched, 2, SILENCE_MS), "wait")) return kill(getppid(), SIGKILL);
     if (watched[0].revents) {
       ssize_t size = read(peer, said, sizeof said);
-      if (size <= 0) return 0;
+      if (size <= 0) return pthread_join(out, NULL);
       MUST(write_all(STDERR_FILENO, said, size), "report");
     } else if (read(signals, &got, sizeof got) > 0 && got.ssi_signo != SIGHUP) {
       send(peer, &(char){got.ssi_signo == SIGUSR1 ? STOP : got.ssi_signo == SIGUSR2 ? CONTINUE : END}, 1, MSG_NOSIGNAL);

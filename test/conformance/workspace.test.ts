@@ -190,7 +190,7 @@ describe.each(TIERS)("the workspace on %s", (tier) => {
     ];
     const command = [process.execPath, CLI, "run", ...on(tier), "--", "ls", "-AR"];
     const { exitCode, stdout, stderr } = await start([...mounted, ...command], { cwd, env }).done;
-    expect([exitCode, stdout]).toEqual(IS_ROOT ? [0, ".:\na\n"] : [125, ""]);
+    expect([exitCode, stdout], stderr).toEqual(IS_ROOT ? [0, ".:\na\n"] : [125, ""]);
     expect(stderr).toMatch(IS_ROOT ? /hidden +volume/ : `${cwd}/volume is a mount point`);
   });
 

@@ -24,6 +24,17 @@ const LEFT_OUT = {
   "the lab's volumes are in memory, where a deleted file counts as that": ["disk, in deleted files"],
   "it declares no snapshots, and records no system calls or files": ["a fork has decoys", "the injected agent"],
   "the lab's image lacks that program": ["Java works", "Go ", "> gcc"],
+  "the node's runsc shows the host none of a pod's processes, and is not ours to confine": [
+    "gvisor > G4: no key is in",
+    "gvisor > nothing of it runs as the host's root",
+    "gvisor > runsc itself",
+    "gvisor > time holds while the supervisor is stopped",
+  ],
+  "the lab's runsc has no shim, and so no cgroups": ["gvisor > memory: 137", "gvisor > CPU: a busy loop"],
+  "Debian 12's runsc fails /dev/tty and some statx calls, and a pod has no library of ours to mend them": [
+    "gvisor > on a terminal, an empty",
+    "gvisor > a mount point below",
+  ],
 };
 
 if (!NODE) throw new Error("this needs the lab's node: run it through test/support/lab/node.sh");

@@ -103,6 +103,10 @@ describeOnNode("a sandbox in a pod", () => {
     const credentials = { KEY: { from: "env:POD_KEY", hosts: [api.authority] } };
     const own = await pod({ profile: "generated", isolation: "gvisor", tenant: "two", egress, credentials });
     expect(await own.files.read("/proc/version")).not.toBe(readFileSync("/proc/version", "utf8"));
+    const opening = await own.sh(
+      "sleep 9 & for fd in $!/fd/2 1/fd/0 1/fd/1; do (: > /proc/$fd); echo $?; done; kill $!",
+    );
+    expect(opening.stdout, "a program's pipe opens, and the guest's channel does not").toMatch(/^0\n[12]\n[12]\n$/);
     const { stdout } = await own.sh(
       `curl -sS -H "Authorization: Bearer $KEY" ${api.url}/; curl -sS https://${other.host}/; env | tee new`,
     );

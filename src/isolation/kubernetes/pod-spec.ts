@@ -13,7 +13,7 @@ export const HELPER = "/cofferdam-helper";
 /** In the helper's container: its copy of itself, and by number the files that the workload's container mounts. */
 export const SHARED = "/.cofferdam-shared";
 /** The guest's three threads and the helper's programs have the workload's uid, and count against its limit. */
-const [GUEST_TASKS, HELPER_TASKS] = [3, 6];
+const [GUEST_TASKS, HELPER_TASKS] = [3, 8];
 const MIB = 1 << 20;
 
 /** All that is fixed when a pod is made. Sandboxes of one shape can take the same warm pods. */
