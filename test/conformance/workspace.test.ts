@@ -3,7 +3,21 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { COMMIT, treeOf } from "../state/workspace/project.ts";
-import { CLI, cli, directory, fetched, IS_ROOT, on, STATE, sandbox, start, startCli, TIERS } from "./harness.ts";
+import {
+  CLI,
+  cli,
+  directory,
+  fetched,
+  IS_ROOT,
+  on,
+  pods,
+  STATE,
+  sandbox,
+  start,
+  startCli,
+  TIERS,
+  target,
+} from "./harness.ts";
 
 const SECRET = "made-up-secret-1234";
 const home = directory({ ".gitconfig": "[user]\nname = Test User\nemail = user@example.test\n" });
@@ -46,6 +60,15 @@ describe.each(TIERS)("the workspace on %s", (tier) => {
     expect(result.exitCode, result.stderr).toBe(0);
     return result;
   }
+
+  test("git need not read unchanged files again, and sees a change of the same size and time", async ({ skip }) => {
+    skip(tier !== "container" || Boolean(pods.processesOf) || target.isServer, "files have other inode numbers here");
+    const cwd = repository({ a: "1\n", b: "1\n" }, "touch -d 2020-01-01 a b; git status");
+    // It compares what the index says of each file, and no content.
+    expect((await run(cwd, "git diff-files --name-only")).stdout).toBe("");
+    host(cwd, "sleep 1; echo 2 > b; touch -d 2020-01-01 b");
+    expect((await run(cwd, "git fsck; git status -s")).stdout).toBe(" M b\n");
+  });
 
   test("a run that changes nothing leaves the workspace byte for byte the same, and only its log", async () => {
     const cwd = repository({ a: "1\n", ".env": SECRET });

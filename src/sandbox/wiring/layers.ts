@@ -6,6 +6,7 @@ import { Gateway } from "../../egress/index.ts";
 import { CofferdamError } from "../../errors.ts";
 import type { EventInput, Recorder } from "../../evidence/events.ts";
 import type { EventLog } from "../../evidence/log.ts";
+import { WORKLOAD_ID } from "../../isolation/ids.ts";
 import { type Backend, type Machine, type MachineEvents, requireFitStorage } from "../../isolation/index.ts";
 import { requireApart } from "../../policy/domains.ts";
 import { hostFilesOf } from "../../policy/host-files.ts";
@@ -157,6 +158,7 @@ export class Layers {
       ...policy.workspace,
       inside: this.#options.inside,
       hide: secrets,
+      owner: backend.tier === "container" && !remote ? (policy.root ? 0 : WORKLOAD_ID) : undefined,
       protect: [policy.source ?? [], hostFilesOf(policy), remote ? backend.settingsFiles : []].flat(),
       directory: workspaceOf(this.#directory),
       from: (await restoration?.unpack(scratch)) ?? from,

@@ -10,6 +10,8 @@ export interface WorkspaceOptions extends MountOptions {
   enclosingRepository?: boolean;
   /** For a directory of the server's, which a client may have filled: where it appears. Nothing in it leads to the host. */
   inside?: string;
+  /** The id that owns the workspace inside, on a tier whose files are otherwise as git saw them on the host. */
+  owner?: number;
   /** The sandbox is elsewhere. The mask then hides with symlinks, since not every filesystem can hold a whiteout. */
   unmounted?: boolean;
 }

@@ -7,9 +7,9 @@ export type HashName = "sha1" | "sha256";
 export const INDEX_LIMIT = 256 << 20;
 export const SKIP_WORKTREE = 0x4000;
 export const INTENT_TO_ADD = 0x2000;
-const EXTENDED = 0x4000;
-const NAME_BITS = 0xfff;
-const STAT_SIZE = 40;
+export const EXTENDED = 0x4000;
+export const NAME_BITS = 0xfff;
+export const STAT_SIZE = 40;
 const LONGEST_NAME = 4096;
 
 export interface IndexEntry {

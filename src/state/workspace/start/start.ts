@@ -5,6 +5,7 @@ import { isWithin } from "../../../paths.ts";
 import type { GuestSetup } from "../../../policy/ports.ts";
 import { isRoot, statOf } from "../files.ts";
 import { findLayout, ownLayout } from "../git/layout.ts";
+import { withOwner } from "../git/owners.ts";
 import { readGitSettings } from "../git/settings.ts";
 import { ABSENT, type State, upperOf, writeState } from "../state.ts";
 import type { Root, WorkspaceOptions } from "../types.ts";
@@ -73,6 +74,12 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
     if (secrets.size > 0 || (shown && shown.top !== path)) {
       const { maskIndexes } = await import("../git/unseen.ts");
       for (const [index, content] of maskIndexes(path, secrets, shown)) masks.set(index, content);
+    }
+    if (shown && options.owner !== undefined) {
+      const index = join(shown.git, "index");
+      const owned =
+        masks.has(index) && !masks.get(index) ? undefined : withOwner(options.owner, path, shown.git, masks.get(index));
+      if (owned) masks.set(index, owned);
     }
     mkdirSync(join(directory, "kept"));
     const overlays = paths.map((root, n) => buildRoot(directory, root, n, masks));
