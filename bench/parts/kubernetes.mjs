@@ -56,8 +56,7 @@ async function costs(create) {
   };
   const held = () => {
     globalThis.gc();
-    const { heapUsed, external, rss } = process.memoryUsage();
-    return { heap: heapUsed + external, rss, descriptors: readdirSync("/proc/self/fd").length };
+    return { rss: process.memoryUsage.rss(), descriptors: readdirSync("/proc/self/fd").length };
   };
   await (await use()).close();
   await sleep(2000);
@@ -70,8 +69,7 @@ async function costs(create) {
   while (boxes.length < HELD) boxes.push(...(await Promise.all(Array.from({ length: 4 }, use))));
   const after = held();
   const each = (key) => (after[key] - before[key]) / HELD;
-  row("the supervisor's heap and buffers, for each", each("heap") / 1024, "KiB");
-  row("its resident memory, for each", each("rss") / 1024, "KiB");
+  row("the supervisor's resident memory, for each", each("rss") / 1024, "KiB");
   row("its descriptors, for each", each("descriptors"), "");
   await Promise.all(boxes.map((box) => box.close()));
   await sleep(2000);
@@ -81,7 +79,7 @@ async function costs(create) {
 
   heading("Worked out from those, for 100,000 sandboxes that each last ten minutes");
   const [count, starts] = [100_000, 100_000 / 600];
-  row("the supervisors' memory, together", (Math.max(each("rss"), each("heap")) * count) / 2 ** 30, "GiB");
+  row("the supervisors' memory, together", (each("rss") * count) / 2 ** 30, "GiB");
   row("their descriptors", Math.round(each("descriptors") * count), "");
   row("their API calls", (calls / HELD) * starts, "/s");
   row("everyone's writes of pods and events", written * starts, "/s");

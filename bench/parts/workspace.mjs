@@ -5,7 +5,7 @@ import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { CLI, IS_ROOT, SetupError } from "../../scripts/lib/process.mjs";
+import { CLI, SetupError } from "../../scripts/lib/process.mjs";
 import { compare, heading, timed } from "../compare.mjs";
 import { CLEAN, fileNumber, fill, servePackages, WORK } from "../project.mjs";
 
@@ -107,8 +107,8 @@ function routesIn({ directory, output }, server, tier) {
     const overlay = ["unshare", "-rm", "sh", "-ec", `${layers}; ${mount}; cd $PWD; exec $0`];
     return { container: ours, unsandboxed: { path, launcher: [] }, "a bare overlay": { path, launcher: overlay } };
   }
-  const common = ["runsc", `--root=${directory}/runsc`, "--network=host", "--ignore-cgroups"];
-  const bare = (...flags) => [...common, ...(IS_ROOT ? [] : ["--rootless"]), ...flags];
+  // Without --rootless, `runsc do` adds a link and NAT rules to the machine's own network, and turns forwarding on.
+  const bare = (...flags) => ["runsc", `--root=${directory}/runsc`, "--rootless", "--network=host", ...flags];
   return {
     gVisor: ours,
     "bare runsc, writing to memory": { path, launcher: bare("do") },
@@ -129,14 +129,12 @@ const workOn = (tier, rounds, against, most) =>
     const status = 'changes=$(git status --porcelain) && test -z "$changes"';
     try {
       const routes = routesIn(scratch, server, tier);
-      await judge("first git status", routes, async (route) => {
-        const shell = await openShell(route, scratch.env);
-        return timed(() => shell.run(status)).finally(shell.close);
+      const names = Object.fromEntries(Object.keys(routes).map((name) => [name, name]));
+      await judge("first git status", names, async (name) => {
+        await shells[name]?.close();
+        shells[name] = await openShell(routes[name], scratch.env);
+        return timed(() => shells[name].run(status));
       });
-      for (const [name, route] of Object.entries(routes)) {
-        shells[name] = await openShell(route, scratch.env);
-        await shells[name].run(status);
-      }
       await judge("git status again", shells, (shell) => timed(() => shell.run(status)));
       // The others write to the bare overlay's lower layer, which it does not allow.
       await shells["a bare overlay"]?.close();
