@@ -28,6 +28,12 @@ static void inherit_owner(int directory, const char *name) {
     MUST(fchownat(directory, name, status.st_uid, status.st_gid, AT_SYMLINK_NOFOLLOW), "chown %s", name);
 }
 
+/* After an attempt to make `name`. That it was there already is no failure, and other causes show when it is opened. */
+static void settle_made(int result, int directory, const char *name, const char *target) {
+  if (result == 0) inherit_owner(directory, name);
+  else if (errno == ENOSPC || errno == EDQUOT) die("make %s", target);
+}
+
 /*
  * Opens the directory that holds `target`, creating what is missing. A persistent home was written by an earlier
  * workload, so no symlink is followed: one could aim a mount, or a file of ours, at the host.
@@ -43,7 +49,7 @@ static int open_parent(const char *target, const char **name) {
   for (char *slash; (slash = strchr(rest, '/')); rest = slash + 1) {
     *slash = 0;
     if (!*rest) continue;
-    if (mkdirat(directory, rest, 0755) == 0) inherit_owner(directory, rest);
+    settle_made(mkdirat(directory, rest, 0755), directory, rest, target);
     int next = MUST(openat(directory, rest, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC), "open %s of %s", rest, target);
     close(directory);
     directory = next;
@@ -54,8 +60,7 @@ static int open_parent(const char *target, const char **name) {
 static int open_target(const char *target, bool is_directory) {
   const char *name;
   int directory = open_parent(target, &name);
-  if ((is_directory ? mkdirat(directory, name, 0755) : mknodat(directory, name, S_IFREG | 0644, 0)) == 0)
-    inherit_owner(directory, name);
+  settle_made(is_directory ? mkdirat(directory, name, 0755) : mknodat(directory, name, S_IFREG | 0644, 0), directory, name, target);
   int fd = MUST(openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC), "open %s", target);
   struct stat status;
   MUST(fstat(fd, &status), "stat %s", target);

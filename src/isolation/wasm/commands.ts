@@ -18,6 +18,8 @@ export interface Refusal {
 
 interface Setting {
   node: string;
+  /** Where the libraries of a Node that is not one file are. */
+  libraries?: string;
   preopens: string[];
   noPython: Refusal | undefined;
   limits: MachineSpec["limits"];
@@ -81,10 +83,13 @@ function hostCommand(runtime: Runtime, { node, limits }: Setting): string[] {
 function hostEnvironment(
   runtime: Runtime,
   { env }: SpawnRequest,
-  { preopens, limits }: Setting,
+  { preopens, limits, libraries }: Setting,
 ): Record<string, string> {
-  if (runtime === "wasi") return { [PREOPENS]: JSON.stringify(preopens) };
+  // The loader finds a path that is relative to the program through /proc, which the host lacks.
+  const linked: Record<string, string> = libraries ? { LD_LIBRARY_PATH: libraries } : {};
+  if (runtime === "wasi") return { ...linked, [PREOPENS]: JSON.stringify(preopens) };
   return {
+    ...linked,
     NODE_EXTRA_CA_CERTS: env.NODE_EXTRA_CA_CERTS ?? "",
     // Threads count against the sandbox's limit of processes.
     UV_THREADPOOL_SIZE: "1",

@@ -16,14 +16,15 @@ const NEEDS_GVISOR = 'python: Pyodide runs only inside gVisor, unless the profil
 const mount = (target: string, source: string): View["mounts"][number] => ({ target, lower: [source] });
 
 /** A Node below the home or the workspace gets a path of ours: the workload could put another program at its own. */
-function showNode(writable: string[]): { node: string; mounts: View["mounts"] } {
+function showNode(writable: string[]): { node: string; libraries?: string; mounts: View["mounts"] } {
   const real = realpathSync(process.execPath);
   const liesIn = (directories: string[]) => directories.some((directory) => isWithin(real, directory));
   if (liesIn(SYSTEM_DIRECTORIES) && !liesIn(writable)) return { node: real, mounts: [] };
   const node = `${WASM_ROOT}/bin/node`;
-  const libraries = join(real, "../../lib");
-  const isShared = existsSync(libraries) && readdirSync(libraries).some((name) => name.startsWith("libnode."));
-  return { node, mounts: [mount(node, real), ...(isShared ? [mount(`${WASM_ROOT}/lib`, libraries)] : [])] };
+  const [source, libraries] = [join(real, "../../lib"), `${WASM_ROOT}/lib`];
+  const isShared = existsSync(source) && readdirSync(source).some((name) => name.startsWith("libnode."));
+  if (!isShared) return { node, mounts: [mount(node, real)] };
+  return { node, libraries, mounts: [mount(node, real), mount(libraries, source)] };
 }
 
 /** Undefined if the optional dependency was left out. */
@@ -64,7 +65,7 @@ export async function startMachine(spec: MachineSpec): Promise<Machine> {
   const noPython = Array.isArray(python) ? undefined : python;
   if (noPython && runtimeOf(spec.command?.[0] ?? "") === "python") throw new CofferdamError("isolation", noPython.text);
   const writable = [...spec.overlays.map(({ path }) => path), spec.home.path];
-  const { node, mounts } = showNode(writable);
+  const { node, libraries, mounts } = showNode(writable);
   const backend = noPython || spec.policy.profile === "trusted" ? container : gvisor;
   const machine = await backend.start({
     ...spec,
@@ -80,6 +81,7 @@ export async function startMachine(spec: MachineSpec): Promise<Machine> {
   // In place, so that no holder of the channel can start a Linux program.
   channel.prepare = routeCommands(channel.prepare.bind(channel), {
     node,
+    libraries,
     preopens,
     noPython,
     limits: spec.limits,

@@ -27,7 +27,7 @@ export function placeOrder(run: string, order: KillOrder): void {
     writeFileSync(draft, JSON.stringify({ version: 1, ...order }), { mode: 0o600 });
   } finally {
     // A full disk may leave it empty, and it counts all the same.
-    renameSync(draft, path);
+    if (existsSync(draft)) renameSync(draft, path);
   }
 }
 

@@ -18,7 +18,7 @@ import {
   unlinkSync,
 } from "node:fs";
 import { basename, dirname, join } from "node:path";
-import { errnoOf } from "../../../errors.ts";
+import { errnoOf, isDiskFull } from "../../../errors.ts";
 import { HELPER_PATH } from "../../../paths.ts";
 import { at, ifPresent, isRoot, namesIn, openFile, replaceFile, statOf, using } from "../files.ts";
 import { hasState, readState, readVersioned } from "../state.ts";
@@ -79,8 +79,8 @@ function move(from: string, to: string): void {
         linkSync(source, target);
         unlinkSync(source);
       } catch (error) {
-        // Some file systems have no hard links, and nobody may link to another user's file.
-        if (!["EPERM", "ENOTSUP"].includes(errnoOf(error) ?? "")) throw error;
+        // Some file systems have no hard links, nobody may link to another user's file, and an undo may have no room for one.
+        if (!["EPERM", "ENOTSUP"].includes(errnoOf(error) ?? "") && !isDiskFull(error)) throw error;
         if (lstatSync(target, { throwIfNoEntry: false })) throw Object.assign(error as Error, { code: "EEXIST" });
         renameSync(source, target);
       }
