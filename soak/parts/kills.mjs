@@ -1,6 +1,6 @@
 // Kills a supervisor at a random step of each scene, and checks the guarantees on what is left.
 import assert from "node:assert/strict";
-import { spawnSync } from "node:child_process";
+import { spawnSync, spawnSync } from "node:child_process";
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -8,7 +8,6 @@ import { fileURLToPath } from "node:url";
 import { headPath } from "../../src/evidence/head.ts";
 import { hostRequest } from "../../src/host-request.ts";
 import { startOAuth } from "../../test/support/servers/oauth.ts";
-import { textBelow } from "../../test/support/text-below.ts";
 import { startUpstream } from "../../test/support/upstream.ts";
 import { Leaks } from "../lib/leaks.mjs";
 import { startRegistry } from "../lib/registry.mjs";
@@ -118,8 +117,10 @@ async function perform({ servers, count, bystander }, scene, { tier, isMinted },
     assert(isKilled || exitCode === 0, `it ended with ${signal ?? exitCode}: ${stderr}`);
     await play.quiet();
     const saved = listing(state("snapshots")).map((name) => state("snapshots", name));
-    const stored = [...newRuns().map((id) => state("runs", id)), ...saved].map(textBelow).join();
-    for (const secret of [oauth.key, ...oauth.issued]) assert(!stored.includes(secret), "G4: a secret is on the disk");
+    const stored = ["/dev/null", ...newRuns().map((id) => state("runs", id)), ...saved];
+    const input = [oauth.key, ...oauth.issued].join("\n");
+    const search = spawnSync("grep", ["-rlzF", "--file=-", ...stored], { input, encoding: "utf8", env: { PATH: process.env.PATH } });
+    assert.equal(search.status, 1, `G4: a secret is on the disk: ${search.stdout}${search.stderr}`);
 
     const listed = JSON.parse(await succeed("ps", "--all", "--json"));
     const runs = listed.filter(({ id }) => !earlier.has(id));
