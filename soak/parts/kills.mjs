@@ -1,6 +1,6 @@
 // Kills a supervisor at a random step of each scene, and checks the guarantees on what is left.
 import assert from "node:assert/strict";
-import { spawnSync, spawnSync } from "node:child_process";
+import { spawnSync } from "node:child_process";
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -119,7 +119,11 @@ async function perform({ servers, count, bystander }, scene, { tier, isMinted },
     const saved = listing(state("snapshots")).map((name) => state("snapshots", name));
     const stored = ["/dev/null", ...newRuns().map((id) => state("runs", id)), ...saved];
     const input = [oauth.key, ...oauth.issued].join("\n");
-    const search = spawnSync("grep", ["-rlzF", "--file=-", ...stored], { input, encoding: "utf8", env: { PATH: process.env.PATH } });
+    const search = spawnSync("grep", ["-rlzF", "--file=-", ...stored], {
+      input,
+      encoding: "utf8",
+      env: { PATH: process.env.PATH },
+    });
     assert.equal(search.status, 1, `G4: a secret is on the disk: ${search.stdout}${search.stderr}`);
 
     const listed = JSON.parse(await succeed("ps", "--all", "--json"));
