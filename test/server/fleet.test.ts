@@ -140,8 +140,9 @@ test("what a tripwire froze cannot be thawed, copied or erased by its client", a
   const { hosted, box } = await fleet.create(caller, { disposable: true });
   box.exec(["sh", "-c", "echo seen > file; getent hosts wire.example.test"]).catch(() => {});
   await until(() => box.paused).toBe(true);
-  for (const action of ["pause", "snapshot", "fork"])
-    await expect(fleet[action](caller, hosted.id)).rejects.toEqual(status(409));
+  await expect(fleet.pause(caller, hosted.id)).rejects.toEqual(status(409));
+  for (const action of ["take", "fork"])
+    await expect(fleet.snapshots[action](caller, hosted.id)).rejects.toEqual(status(409));
   await fleet.resume(caller, hosted.id);
   expect(box.paused).toBe(true);
   await fleet.end(caller, hosted.id, { discard: true });
