@@ -77,8 +77,8 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
     }
     if (shown && options.owner !== undefined) {
       const index = join(shown.git, "index");
-      const owned =
-        masks.has(index) && !masks.get(index) ? undefined : withOwner(options.owner, path, shown.git, masks.get(index));
+      const standIn = masks.get(index);
+      const owned = standIn === null ? undefined : withOwner(options.owner, path, shown.git, standIn);
       if (owned) masks.set(index, owned);
     }
     mkdirSync(join(directory, "kept"));
