@@ -10,7 +10,7 @@ const PACKAGES = { count: 50, largest: 300_000 };
 export const WORK = {
   "npm install":
     "npm install --cache .cache --ignore-scripts --no-audit --no-fund --no-update-notifier --fetch-retries 0",
-  "C build": "cd native && ls guest/*.c | xargs -P2 -n1 cc -O2 -D_GNU_SOURCE -I. -c && ar rc all.a *.o",
+  "C build": "cd native && echo guest/*.c | xargs -P2 -n1 cc -O2 -D_GNU_SOURCE -I. -c && ar rc all.a *.o",
 };
 export const CLEAN = "rm -rf node_modules package-lock.json .cache native/*.[oa]";
 

@@ -140,7 +140,11 @@ const workOn = (tier, rounds, against, most) =>
       await shells["a bare overlay"]?.close();
       delete shells["a bare overlay"];
       for (const [name, script] of Object.entries(WORK)) {
-        await judge(name, shells, (shell) => timed(() => shell.run(script)).finally(() => shell.run(CLEAN)));
+        await judge(name, shells, async (shell) => {
+          const time = await timed(() => shell.run(script));
+          await shell.run(CLEAN);
+          return time;
+        });
       }
       return targets;
     } finally {
