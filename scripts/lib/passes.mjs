@@ -7,7 +7,7 @@ const suites = (...names) => names.map((name) => `test/conformance/${name}.test.
 const without = (paths) => paths.map((path) => `--exclude=${path}`);
 
 const CONFORMANCE = "test/conformance";
-/** The rest fits into 25 minutes on two slow cores. */
+/** Adds the repeats that CI leaves out, for its limit of 25 minutes. */
 const LONG = Boolean(process.env.COFFERDAM_TEST_LONG);
 /** The suites whose code takes another path without root. */
 const PRIVILEGE_MATTERS = [CONFORMANCE, "test/state"];
