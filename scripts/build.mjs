@@ -209,6 +209,7 @@ await Promise.all([
   buildLibrary(),
   buildAlone("sql-parser.mjs", "src/authorization/postgres/worker.ts"),
   buildAlone("store-thread.mjs", "src/server/store/thread.ts"),
+  buildAlone("revoker.mjs", "src/credentials/revoker.ts"),
   buildAlone("undo.mjs", "src/state/workspace/apply/undo.ts"),
   buildCommand(node("scripts/build-helper.mjs"), [
     buildWasmHosts(),

@@ -11,9 +11,9 @@ const FAULTS = {
   "answers 503": (_request, response) => response.writeHead(503).end("down"),
   stalls: () => {},
 };
-/** A call to a minter has 15 seconds. A command that cleans up after three runs must not wait for each in turn. */
-const UNRELATED_MS = 30_000;
-/** Longer than a hurried retry waits. */
+/** A call to a minter has 15 seconds, and a command waits 2 of those. */
+const UNRELATED_MS = 8000;
+/** Longer than a command waits. */
 const SLOWLY_MS = 3500;
 
 export async function run({ trial, count, peak, full }) {
@@ -57,7 +57,12 @@ export async function run({ trial, count, peak, full }) {
     assert(await isLive(tokens[0]), "the control: a token that is not revoked is alive");
     hasten();
     await succeed("ps");
-    for (const token of tokens) assert(!(await isLive(token)), "G5: the minter is back, and a token is alive");
+    for (const token of tokens) {
+      assert(await eventually(async () => !(await isLive(token))), "G5: the minter is back, and a token is alive");
+    }
+    fault = undefined;
+    hasten();
+    await succeed("ps");
   }
 
   async function inTheMiddle(how) {

@@ -24,16 +24,9 @@ interface StoredLease extends MintOrder {
   deadBy: number | null;
 }
 
-/** `env` is where an `env:` key is looked up, and `deadline` shortens each call to the provider. */
-export interface Reclaiming {
-  env?: NodeJS.ProcessEnv;
-  deadline?: number;
-}
-
-export function minterFor({ identity, from, mint }: MintOrder, { env, deadline }: Reclaiming = {}): Promise<Minter> {
+export function minterFor({ identity, from, mint }: MintOrder, env?: NodeJS.ProcessEnv): Promise<Minter> {
   return loadMinter(mint, {
     run: identity.run,
-    deadline,
     key: () => readSecret(from, env),
     read: readSecret,
     identity: async (audience) => (await import("./identity/token.ts")).signIdentity(identity, audience),
@@ -58,12 +51,12 @@ export function storeLease(path: string, order: MintOrder, lease: Lease): void {
   if (record) writePrivateJson(path, { version: 1, ...order, record, deadBy: deadBy(lease) } satisfies StoredLease);
 }
 
-async function reclaim(path: string, how?: Reclaiming): Promise<string | undefined> {
+async function reclaim(path: string, env?: NodeJS.ProcessEnv): Promise<string | undefined> {
   let lease: StoredLease | undefined;
   try {
     lease = JSON.parse(readFileSync(path, "utf8")) as StoredLease;
     if (lease.version !== 1) return `${path} is from another version of Cofferdam`;
-    await (await minterFor(lease, how)).reclaim(lease.record);
+    await (await minterFor(lease, env)).reclaim(lease.record);
   } catch (error) {
     const expired = Date.now() > (lease?.deadBy ?? Infinity);
     if (!expired && existsSync(path)) return `${lease?.name ?? path}: ${messageOf(error)}`;
@@ -72,9 +65,9 @@ async function reclaim(path: string, how?: Reclaiming): Promise<string | undefin
   return undefined;
 }
 
-export async function reclaimLeases(runDirectory: string, how?: Reclaiming): Promise<void> {
+export async function reclaimLeases(runDirectory: string, env?: NodeJS.ProcessEnv): Promise<void> {
   const directory = join(runDirectory, "leases");
-  const outcomes = await Promise.all(jsonFilesIn(directory).map((name) => reclaim(join(directory, name), how)));
+  const outcomes = await Promise.all(jsonFilesIn(directory).map((name) => reclaim(join(directory, name), env)));
   const failures = outcomes.filter((failure) => failure !== undefined);
   if (failures.length > 0) {
     throw new CofferdamError("credential", `run ${basename(runDirectory)} left tokens that are not revoked yet`, {

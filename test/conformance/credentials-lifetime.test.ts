@@ -1,5 +1,5 @@
 import { createLocalJWKSet, jwtVerify } from "jose";
-import { afterAll, describe, expect, test } from "vitest";
+import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { hostRequest } from "../../src/host-request.ts";
 import { startOAuth } from "../support/servers/oauth.ts";
 import { textBelow } from "../support/text-below.ts";
@@ -112,6 +112,30 @@ describe.each(TIERS)("on %s", (tier) => {
     expect(current.protectedHeader.kid).not.toBe(old.protectedHeader.kid);
     await expect(jwtVerify((await box.sh('printf %s "$TOKEN"')).stdout, keys)).rejects.toThrow();
   });
+});
+
+test("G5: a command does not wait for a provider that stalls, and the token is revoked once that answers", async () => {
+  const file = `${directory({ "policy.json": JSON.stringify(minted()) })}/policy.json`;
+  const script = ["sh", "-c", `${CALL} && cat`];
+  const run = startCli(["run", ...on("container"), "--policy", file, "--", ...script], {
+    cwd: directory(),
+    input: null,
+  });
+  await run.until("read");
+  const token = oauth.issued.at(-1);
+  const [serve] = oauth.server.listeners("request");
+  const stalled = [];
+  const answer = () => {
+    oauth.server.removeAllListeners("request").on("request", serve);
+    for (const call of stalled.splice(0)) serve(...call);
+  };
+  onTestFinished(answer);
+  oauth.server.removeAllListeners("request").on("request", (...call) => stalled.push(call));
+  run.child.kill("SIGKILL");
+  await run.done;
+  expect(await cli(["ps"])).toMatchObject({ exitCode: 0, stderr: expect.stringContaining("in the background") });
+  answer();
+  await expect.poll(() => isLive(token), { timeout: 30_000 }).toBe(false);
 });
 
 test("undoing one of two revocations says that the other is left", async () => {

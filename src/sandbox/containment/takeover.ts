@@ -74,7 +74,7 @@ export function takeOver(claim: Claim): Promise<string[]> {
     });
     const inside = new ProcessTable().inside(id, pidOf(owner) ?? -1);
     await note({ type: "kill", action: "freeze", ...describeProcesses(inside) });
-    const revoking = await attemptAll([() => reclaimCredentials(directory, { env: environmentOf(owner) })]);
+    const revoking = await attemptAll([() => reclaimCredentials(directory, environmentOf(owner))]);
     await note({ type: "kill", action: revoking.length > 0 ? "revoke-failed" : "revoke", reason: revoking[0] });
     const surviving = await attemptAll([() => destroy(claim)]);
     await note({ type: "kill", action: surviving.length > 0 ? "destroy-failed" : "destroy", reason: surviving[0] });

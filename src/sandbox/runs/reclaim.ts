@@ -1,7 +1,7 @@
 /** Cleans up after runs: their own supervisor does at the end, and the next command does if that one died. */
 import { renameSync, rmSync, statSync, utimesSync } from "node:fs";
 import { join } from "node:path";
-import { reclaimCredentials } from "../../credentials/index.ts";
+import { reclaimCredentials, reclaimCredentialsAside } from "../../credentials/index.ts";
 import { errnoOf, messageOf } from "../../errors.ts";
 import { dueNow } from "../../evidence/expiry.ts";
 import { hasBegun } from "../../evidence/head.ts";
@@ -25,11 +25,7 @@ import {
 
 /** A provider that is down must not delay every command. */
 const RETRY_AFTER_MS = 30_000;
-/** Nor may one that has stopped answering hold a later command up for as long as it held the first. */
-const RETRY_DEADLINE_MS = 3000;
-/** But one that is merely slow must still get to revoke, so the first retry in each such period waits in full. */
-const PATIENT_EVERY_MS = 600_000;
-/** A server that dies leaves many runs, and each may wait on a provider. */
+/** A server that dies leaves many runs. */
 const AT_ONCE = 16;
 /** What a supervisor makes in its run's directory, or drafts there, that is of no use without it. */
 const TRANSIENT = ["control", "claim", "last"];
@@ -53,11 +49,6 @@ export function settleClaim(claim: Claim, isClean: boolean): void {
 
 const lastTried = (claim: Claim) => statSync(claimPath(claim), { throwIfNoEntry: false })?.mtimeMs ?? Date.now();
 
-function retryDeadline(claim: Claim): number | undefined {
-  const [then, now] = [lastTried(claim), Date.now()].map((time) => Math.floor(time / PATIENT_EVERY_MS));
-  return then === now ? RETRY_DEADLINE_MS : undefined;
-}
-
 async function isAbandoned(claim: Claim): Promise<boolean> {
   const alive = claim.owner !== NOBODY && isAlive(claim.owner);
   if (alive !== undefined && claim.owner !== NOBODY) return !alive;
@@ -66,10 +57,7 @@ async function isAbandoned(claim: Claim): Promise<boolean> {
 }
 
 /** `revoking` is what went wrong when the caller did that. With `work`, the workspace is its supervisor's to finish. */
-export async function reclaimRun(
-  found: Claim,
-  leave: { revoking?: string[]; work?: boolean; deadline?: number } = {},
-): Promise<string[]> {
+export async function reclaimRun(found: Claim, leave: { revoking?: string[]; work?: boolean } = {}): Promise<string[]> {
   const claim: Claim = { id: found.id, phase: "ending", owner: ownName() };
   try {
     renameSync(claimPath(found), claimPath(claim));
@@ -84,7 +72,7 @@ export async function reclaimRun(
   const directory = runDirectory(claim.id);
   const workspace = workspaceOf(directory);
   const problems = await attemptAll([
-    () => leave.revoking ?? reclaimCredentials(directory, { deadline: leave.deadline }),
+    () => leave.revoking ?? reclaimCredentials(directory),
     async () => (await import("../../evidence/verify.ts")).sealCrashed(claim.id),
     async () => {
       // A pod has ended with its supervisor, and its object goes with the lease if it cannot go now.
@@ -108,20 +96,26 @@ async function expireLogs(): Promise<void> {
 /** Gives what could not be done, as warnings. The run that is `needed` does not wait for its turn to be tried again. */
 export async function reclaim(needed?: string): Promise<string[]> {
   const warnings = await attemptAll([recoverApplies, sweepSnapshots, sweepImages, expireLogs]);
-  const waiting = claims();
-  const work = async () => {
-    for (let claim = waiting.pop(); claim; claim = waiting.pop()) {
-      const isRetry = claim.owner === NOBODY;
-      try {
-        if (!(isRetry && claim.id === needed) && !(await isAbandoned(claim))) continue;
-        warnings.push(...(await reclaimRun(claim, { deadline: isRetry ? retryDeadline(claim) : undefined })));
-      } catch (error) {
+  const forEach = async (all: Claim[], step: (claim: Claim) => Promise<unknown>) => {
+    const waiting = [...all];
+    const work = async () => {
+      for (let claim = waiting.pop(); claim; claim = waiting.pop()) {
+        const { id } = claim;
         // On a disk that is full or read-only, the commands that could help must still run.
-        warnings.push(`cannot clean up after run ${claim.id}: ${messageOf(error)}`);
+        await step(claim).catch((error) => warnings.push(`cannot clean up after run ${id}: ${messageOf(error)}`));
       }
-    }
+    };
+    await Promise.all(waiting.slice(0, AT_ONCE).map(work));
   };
-  await Promise.all(waiting.slice(0, AT_ONCE).map(work));
+  const due: Claim[] = [];
+  await forEach(claims(), async (claim) => {
+    if ((claim.owner === NOBODY && claim.id === needed) || (await isAbandoned(claim))) due.push(claim);
+  });
+  const unrevoked = await reclaimCredentialsAside(due.map(({ id }) => runDirectory(id)));
+  await forEach(due, async (claim) => {
+    const problem = unrevoked.get(runDirectory(claim.id));
+    warnings.push(...(await reclaimRun(claim, { revoking: problem ? [problem] : [] })));
+  });
   return warnings;
 }
 
