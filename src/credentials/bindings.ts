@@ -76,8 +76,8 @@ export class Bindings {
     }
   }
 
-  secretsFor(destination: Destination): Secrets[] {
-    return boundTo(this.#bindings, destination).map(({ secrets }) => secrets);
+  boundTo(destination: Destination): Binding[] {
+    return boundTo(this.#bindings, destination);
   }
 
   terminator(destination: Destination): ReturnType<CredentialPort["terminator"]> {

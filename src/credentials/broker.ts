@@ -14,8 +14,9 @@ import type {
   Scrubber,
 } from "../policy/ports.ts";
 import type { Bindings } from "./bindings.ts";
+import { allowedForeign, allowsCookie } from "./carriers.ts";
 import { type Subject, undoCommand, watchRevocation } from "./revocations.ts";
-import { createScrubber, Secrets } from "./scrubber.ts";
+import { createScrubber, mask, Secrets } from "./scrubber.ts";
 import type { RunIdentity } from "./supply.ts";
 
 const REVOCATION_POLL_MS = 200;
@@ -42,6 +43,7 @@ export class Broker implements CredentialPort {
   readonly #options: BrokerOptions;
   readonly #findRevocation: () => Subject | undefined;
   readonly #protected = new Map<string, Secrets>();
+  readonly #ownSecrets = new Secrets();
   readonly #guarded: [string, Secrets][] = [];
   #bindings: Bindings | undefined;
   #poll: NodeJS.Timeout | undefined;
@@ -119,10 +121,19 @@ export class Broker implements CredentialPort {
     return { refused: reason };
   }
 
-  scrubber(destination: Destination): Scrubber | undefined {
-    const own = this.#protected.get(`${destination.host}:${destination.port}`);
-    const covered = [...(this.#bindings?.secretsFor(destination) ?? []), ...(own ? [own] : [])];
-    return covered.length > 0 ? createScrubber(covered) : undefined;
+  scrubber(destination: Destination, own?: string): Scrubber | undefined {
+    const bound = this.#bindings?.boundTo(destination) ?? [];
+    const covered = bound.map(({ secrets }) => secrets);
+    const held = this.#protected.get(`${destination.host}:${destination.port}`);
+    if (held) covered.push(held);
+    if (own) {
+      this.#ownSecrets.add(own);
+      covered.push(this.#ownSecrets);
+    }
+    if (covered.length === 0) return undefined;
+    const scrubber = createScrubber(covered);
+    if (bound.length > 0) scrubber.allowsCookie = (name) => allowsCookie(allowedForeign(bound), name);
+    return scrubber;
   }
 
   protect({ host, port }: Destination, secret: string): void {
@@ -141,16 +152,15 @@ export class Broker implements CredentialPort {
 
   /** The text with each real value blanked, in any of its spellings. */
   mask(text: string): string {
-    const bytes = Buffer.from(text).toString("latin1");
-    const blanked = createScrubber(this.#named().map(([, secrets]) => secrets)).text(bytes);
-    return blanked === bytes ? text : Buffer.from(blanked, "latin1").toString();
+    return mask(
+      text,
+      this.#named().map(([, secrets]) => secrets),
+    );
   }
 
   /** Has `findIn`, `mask` and `hostPaths` cover a secret that is no credential of the workload's, such as a webhook's. */
   guard(name: string, secret: string, file?: string): void {
-    const secrets = new Secrets();
-    secrets.add(secret);
-    this.#guarded.push([name, secrets]);
+    this.#guarded.push([name, new Secrets(secret)]);
     if (file) this.hostPaths.push(file);
   }
 

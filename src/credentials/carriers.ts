@@ -1,4 +1,5 @@
 /** The places in a request where a credential can travel. */
+import type { Credential } from "../policy/credentials/index.ts";
 import type { HttpRequest } from "../policy/ports.ts";
 
 /** The headers in which a placeholder is swapped without being named in the policy. */
@@ -58,6 +59,14 @@ export interface Carriage {
   isPlaceholder(value: string): boolean;
 }
 
+export function allowedForeign(bound: readonly { credential: Credential }[]): Carriage["allowed"] {
+  return new Set(bound.flatMap(({ credential }) => credential.allowForeign ?? []).map((name) => name.toLowerCase()));
+}
+
+export function allowsCookie(allowed: Carriage["allowed"], name: string): boolean {
+  return allowed.has("cookie") || allowed.has(name.toLowerCase());
+}
+
 export interface Carrier {
   kind: "header" | "query parameter" | "cookie";
   name: string;
@@ -102,6 +111,6 @@ export function findForeign(request: HttpRequest, { named, allowed, isPlaceholde
 export function withoutCookies(request: HttpRequest, { allowed }: Carriage): HttpRequest["headers"] {
   const { cookie, ...headers } = request.headers;
   if (cookie === undefined || allowed.has("cookie")) return { ...request.headers };
-  const kept = cookiesOf(request).filter(({ name }) => allowed.has(name.toLowerCase()));
+  const kept = cookiesOf(request).filter(({ name }) => allowsCookie(allowed, name));
   return kept.length > 0 ? { ...headers, cookie: kept.map(({ pair }) => pair).join("; ") } : headers;
 }

@@ -3,7 +3,15 @@ import type { Credential } from "../policy/credentials/index.ts";
 import { formatRule, matches } from "../policy/egress/index.ts";
 import type { Destination, HttpRequest, Refusal } from "../policy/ports.ts";
 import { printable } from "../text.ts";
-import { type Carriage, type Carrier, CREDENTIAL_HEADERS, findForeign, withoutCookies } from "./carriers.ts";
+import {
+  allowedForeign,
+  type Carriage,
+  type Carrier,
+  CREDENTIAL_HEADERS,
+  findForeign,
+  withoutCookies,
+} from "./carriers.ts";
+import { issuesKeys } from "./issuers.ts";
 import { PLACEHOLDER_MARK } from "./placeholder.ts";
 import { isPlainName, type Presented, readPresented } from "./schemes.ts";
 import type { Secrets } from "./scrubber.ts";
@@ -60,7 +68,7 @@ export function readHeaders(request: HttpRequest, bindings: readonly Binding[]) 
 }
 
 /** Why this credential may not go with this request. */
-function findMisuse({ name, credential }: Binding, request: HttpRequest, user?: string): Denial | undefined {
+function findMisuse({ name, credential, supply }: Binding, request: HttpRequest, user?: string): Denial | undefined {
   const deny = (problem: string, fix: string) => ({ name, refused: `${name} ${problem}`, fix });
   if (!credential.hosts.some((rule) => matches(rule, request))) {
     const rules = credential.hosts.map(formatRule).join("; ");
@@ -68,6 +76,12 @@ function findMisuse({ name, credential }: Binding, request: HttpRequest, user?: 
   }
   if (!request.secure) return deny("is attached only over verified TLS, and this is plain HTTP", "Use https://");
   if (request.method === "TRACE") return deny("is not attached to TRACE, which sends it back", "Use another method");
+  if (issuesKeys(credential, supply.placeholder, request)) {
+    return deny(
+      "is not attached here, since this endpoint gives or registers a key that would outlive the run",
+      `If that is intended, ask the operator to add this very path to credentials.${name}.hosts`,
+    );
+  }
   if (user === undefined || (credential.user === undefined ? isPlainName(user) : user === credential.user)) {
     return undefined;
   }
@@ -90,9 +104,7 @@ function denyForeign({ name }: Binding, carrier: Carrier): Denial {
 export function judge(request: HttpRequest, bound: [Binding, ...Binding[]], all: readonly Binding[]): Grant | Denial {
   const carriage: Carriage = {
     named: bound.flatMap(({ credential }) => credential.header ?? []),
-    allowed: new Set(
-      bound.flatMap(({ credential }) => credential.allowForeign ?? []).map((name) => name.toLowerCase()),
-    ),
+    allowed: allowedForeign(bound),
     isPlaceholder: (value) =>
       readPresented(
         value,

@@ -10,7 +10,9 @@ import { startsInPublic } from "./placeholder.ts";
 const PUBLIC_LEAD = 3;
 /** Much ordinary text ends in a byte or two of a public lead. Those tell nothing, and go out after this long. */
 const PATIENCE_MS = 100;
+/** Ordinary words would be taken for a shorter value. */
 const UNMISTAKABLE_LENGTH = 12;
+const NOTHING = Buffer.alloc(0);
 const TOKEN = /^[\w+/=.~%\\-]+$/;
 const bytesLike = (pattern: RegExp) =>
   Array.from({ length: 256 }, (_, byte) => pattern.test(String.fromCharCode(byte)));
@@ -42,14 +44,20 @@ function needlesOf(secret: string): Needle[] {
 export class Secrets {
   readonly #bySecret = new Map<string, Needle[]>();
   needles: readonly Needle[] = [];
+  /** Only the values that are too long to be ordinary words. */
+  readonly unmistakable: { needles: readonly Needle[] } = { needles: [] };
+
+  constructor(...secrets: string[]) {
+    for (const secret of secrets) this.add(secret);
+  }
 
   add(secret: string): void {
     if (secret === "" || this.#bySecret.has(secret)) return;
     this.#bySecret.set(secret, needlesOf(secret));
-    this.needles = [...this.#bySecret.values()].flat();
+    this.#gather();
   }
 
-  /** A short one is passed over: ordinary words would be taken for it. */
+  /** A short one is passed over. */
   occurIn(text: string): boolean {
     return [...this.#bySecret.keys()].some((secret) => secret.length >= UNMISTAKABLE_LENGTH && text.includes(secret));
   }
@@ -57,7 +65,13 @@ export class Secrets {
   /** For a value that no longer opens anything. Each one kept costs a search of every response. */
   forget(secret: string): void {
     this.#bySecret.delete(secret);
-    this.needles = [...this.#bySecret.values()].flat();
+    this.#gather();
+  }
+
+  #gather(): void {
+    const all = [...this.#bySecret];
+    this.needles = all.flatMap(([, needles]) => needles);
+    this.unmistakable.needles = all.flatMap(([{ length }, needles]) => (length >= UNMISTAKABLE_LENGTH ? needles : []));
   }
 }
 
@@ -84,51 +98,82 @@ function startOfDoubt(data: Buffer, { bytes, lead, alphabet }: Needle): number {
   return start;
 }
 
-function scrubStream(current: () => Needle[]): Transform {
-  let held: Buffer = Buffer.alloc(0);
-  let heldBlanked = held;
-  /** How much of `held` has gone out already. It is kept to recognise what follows. */
-  let sent = 0;
+/** Blanks bytes that come in pieces, and holds back an end that could begin a secret. */
+class Blanker {
+  readonly #current: () => Needle[];
+  #held: Buffer = NOTHING;
+  #heldBlanked = this.#held;
+  /** How much of what is held has gone out already. It is kept to recognise what follows. */
+  #sent = 0;
+
+  constructor(current: () => Needle[]) {
+    this.#current = current;
+  }
+
+  /** Whether bytes wait that are at most the start of a public lead. */
+  get holdsOnlyPublic(): boolean {
+    const { length } = this.#held;
+    return length > this.#sent && this.#current().every(({ lead }) => length < lead);
+  }
+
+  /** Gives what is safe to pass on. After a `last` piece it starts anew. */
+  take(piece: Buffer, last: boolean): Buffer {
+    const [needles, held] = [this.#current(), this.#held];
+    const data = held.length > 0 ? Buffer.concat([held, piece]) : piece;
+    const begun = held.equals(this.#heldBlanked) ? undefined : Buffer.concat([this.#heldBlanked, piece]);
+    const output = blankAll(data, needles, begun);
+    let cut = data.length;
+    if (!last) for (const needle of needles) cut = Math.min(cut, startOfDoubt(data, needle));
+    const ready = output.subarray(this.#sent, cut);
+    const rest = (bytes: Buffer) => (cut < bytes.length ? Buffer.from(bytes.subarray(cut)) : NOTHING);
+    [this.#held, this.#heldBlanked] = [rest(data), rest(output)];
+    this.#sent = Math.max(0, this.#sent - cut);
+    return ready;
+  }
+
+  release(): Buffer {
+    const ready = this.#heldBlanked.subarray(this.#sent);
+    this.#sent = this.#heldBlanked.length;
+    return ready;
+  }
+}
+
+function scrubStream(blanker: Blanker): Transform {
   let timer: NodeJS.Timeout | undefined;
-  const release = () => {
-    if (heldBlanked.length > sent) stream.push(heldBlanked.subarray(sent));
-    sent = heldBlanked.length;
-  };
-  const stream = new Transform({
+  return new Transform({
     transform(chunk: Buffer, _encoding, done) {
       clearTimeout(timer);
-      const needles = current();
-      const data = held.length > 0 ? Buffer.concat([held, chunk]) : chunk;
-      const output = blankAll(
-        data,
-        needles,
-        held.equals(heldBlanked) ? undefined : Buffer.concat([heldBlanked, chunk]),
-      );
-      const cut = needles.reduce((least, needle) => Math.min(least, startOfDoubt(data, needle)), data.length);
-      const ready = output.subarray(sent, cut);
-      [held, heldBlanked] = [Buffer.from(data.subarray(cut)), Buffer.from(output.subarray(cut))];
-      sent = Math.max(0, sent - cut);
-      if (held.length > sent && needles.every(({ lead }) => held.length < lead))
-        timer = setTimeout(release, PATIENCE_MS).unref();
+      const ready = blanker.take(chunk, false);
+      if (blanker.holdsOnlyPublic) timer = setTimeout(() => this.push(blanker.release()), PATIENCE_MS).unref();
       done(null, ready.length > 0 ? ready : undefined);
     },
     flush(done) {
       clearTimeout(timer);
-      release();
-      done();
+      const ready = blanker.release();
+      done(null, ready.length > 0 ? ready : undefined);
     },
   });
-  return stream;
 }
 
 /** Covers values that are added later too, since a credential can be refreshed while a response streams. */
-export function createScrubber(covered: readonly Secrets[]): Scrubber {
+export function createScrubber(covered: readonly Pick<Secrets, "needles">[]): Scrubber {
   const current = () => covered.flatMap(({ needles }) => needles);
   return {
     text(value) {
       const found = current().filter(({ text }) => value.includes(text));
       return found.length > 0 ? blankAll(Buffer.from(value, "latin1"), found).toString("latin1") : value;
     },
-    stream: () => scrubStream(current),
+    stream: () => scrubStream(new Blanker(current)),
+    messages() {
+      const blanker = new Blanker(current);
+      return (piece, last) => blanker.take(piece, last);
+    },
   };
+}
+
+/** Text of any characters, with each value blanked in any of its spellings. */
+export function mask(text: string, covered: readonly Secrets[]): string {
+  const bytes = Buffer.from(text).toString("latin1");
+  const blanked = createScrubber(covered).text(bytes);
+  return blanked === bytes ? text : Buffer.from(blanked, "latin1").toString();
 }

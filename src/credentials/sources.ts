@@ -2,6 +2,7 @@ import { spawn } from "node:child_process";
 import { readFile, stat } from "node:fs/promises";
 import { delimiter } from "node:path";
 import { CofferdamError, errnoOf, messageOf } from "../errors.ts";
+import { pemCertificates } from "../host-trust.ts";
 import { fileOf, type SecretSource } from "../policy/credentials/index.ts";
 import { formatDuration, formatSize } from "../policy/units.ts";
 import { printable, shellWord } from "../text.ts";
@@ -29,6 +30,14 @@ export async function readSecretFile(
     problem = errnoOf(error) === "ENOENT" ? "there is no such file" : printable(messageOf(error));
   }
   throw new CofferdamError("credential", `cannot read ${printable(path)}: ${problem}`, { fix });
+}
+
+/** The certificates of a `ca` setting. */
+export async function readCa(path: string | undefined): Promise<string[]> {
+  if (!path) return [];
+  const certificates = pemCertificates(await readSecret(`file:${path}`));
+  if (certificates.length > 0) return certificates;
+  throw new CofferdamError("credential", `${printable(path)} holds no certificate`, { fix: "Give `ca` a PEM file" });
 }
 
 /** What a workspace holds must not decide what runs on the host, and `npm run` puts its programs on PATH. */

@@ -36,9 +36,12 @@ export class Budget {
     this.#used.sent += bytes;
   }
 
-  /** Passes bytes on until the budget is spent, then fails with `Refused`. */
-  meter(): Transform {
-    return checkpoint((piece) => this.send(piece.length));
+  /** Passes bytes on until `inspect` throws or the budget is spent, then fails with `Refused`. */
+  meter(inspect?: (piece: Buffer) => void): Transform {
+    return checkpoint((piece) => {
+      inspect?.(piece);
+      this.send(piece.length);
+    });
   }
 
   #check(kind: Kind, amount: number): void {

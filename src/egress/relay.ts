@@ -2,7 +2,6 @@
 import type { OnReadOpts, Socket } from "node:net";
 import { Duplex, PassThrough, pipeline, type Transform } from "node:stream";
 import type { Action, Ruling, Verdict } from "../policy/actions.ts";
-import { checkpoint } from "./checkpoint.ts";
 import { type Connection, type Context, ignore } from "./context.ts";
 import type { Dialer } from "./dial.ts";
 import { Refused, throwIfRefused, unlessRefused } from "./refusal.ts";
@@ -44,10 +43,7 @@ export function couple(
   cutTogether(client, upstream);
   cutTogether(upstream, client);
   if (!budget.countsBytes && !inspect) return void client.pipe(upstream);
-  const step = checkpoint((piece) => {
-    inspect?.(piece);
-    budget.send(piece.length);
-  });
+  const step = budget.meter(inspect);
   step.on("error", (error) => {
     failed(error);
     client.destroy(error);
@@ -141,11 +137,7 @@ export async function relay(
         if (client.destroyed) upstream.destroy();
         client.once("close", () => upstream.destroySoon());
         if (!budget.countsBytes && !inspect) return upstream;
-        const step = checkpoint((piece) => {
-          inspect?.(piece);
-          budget.send(piece.length);
-        });
-        return metered(upstream, step.on("error", failed));
+        return metered(upstream, budget.meter(inspect).on("error", failed));
       });
     }
     const upstream: Socket = await dialer.connect(

@@ -60,14 +60,18 @@ export interface Scrubber {
    * while they could begin a secret.
    */
   stream(): Transform;
+  /** The same for a protocol's messages, piece by piece. Nothing is held back of a `last` piece, which ends one. */
+  messages(): (piece: Buffer, last: boolean) => Buffer;
+  /** Whether the workload may be given this cookie. One that a server trades for a credential is as good as that. */
+  allowsCookie?(name: string): boolean;
 }
 
 /** The gateway's view of the credential broker. */
 export interface CredentialPort {
   /** Called for every request that egress rules allow. `parent` is the event of that request's connection or lookup. */
   attach(request: HttpRequest, parent?: number): Promise<Outbound | Refusal | Answer>;
-  /** Undefined where no credential is bound, so that other responses are relayed untouched. */
-  scrubber(destination: Destination): Scrubber | undefined;
+  /** Undefined with no credential bound and no secret of the request's `own`, so that other responses go untouched. */
+  scrubber(destination: Destination, own?: string): Scrubber | undefined;
   /** Makes `scrubber(destination)` cover a secret that the gateway holds itself, such as a registry's token. */
   protect(destination: Destination, secret: string): void;
   /**

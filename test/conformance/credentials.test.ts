@@ -39,6 +39,8 @@ async function handler(request, response) {
       response.writeHead(401, { "www-authenticate": 'Basic realm="git"' });
     }
     response.end(argument === "info" ? `${"1".repeat(40)}\trefs/heads/main\n` : "ref: refs/heads/main\n");
+  } else if (route === "session") {
+    response.writeHead(200, { "set-cookie": ["JSESSIONID=made-up", "lb=1"] }).end();
   } else if (route === "redirect") {
     response.writeHead(302, { location: `${unbound}/landed` }).end();
   } else {
@@ -77,6 +79,7 @@ describe.each(TIERS)("on %s", (tier) => {
         hosts: [new URL(narrow).host],
         methods: ["GET"],
         paths: ["/v1/**"],
+        allowForeign: ["lb"],
       },
       COMMAND_KEY: { from: { command: ["printenv", "TEST_KEY"] }, hosts: [api.authority] },
     };
@@ -157,6 +160,11 @@ describe.each(TIERS)("on %s", (tier) => {
     for (const url of [unbound, `https://relayed.example.test:${api.port}`]) {
       expect([await status(`-k -H 'X-Api-Key: ${FOREIGN}' ${url}`), last()["x-api-key"]]).toEqual(["200", FOREIGN]);
     }
+  });
+
+  test("a bound host's cookies stay outside, but for those that the policy lists", async () => {
+    const cookiesOf = async (url) => (await out(`curl -sSi ${url}/session`)).match(/(?<=set-cookie: )\w+/gi);
+    expect(await Promise.all([api.url, narrow, unbound].map(cookiesOf))).toEqual([null, ["lb"], ["JSESSIONID", "lb"]]);
   });
 
   test.each(Object.keys(COMPRESS))("an echo in %s, sent a byte at a time, is scrubbed", async (coding) => {

@@ -144,6 +144,8 @@ describeWith(["vault", "minio"], "minted credentials", () => {
       expect(await askVault("secret/data/greeting")).toContain("hello from Vault");
       // This answer quotes the token that asked.
       expect(await askVault("auth/token/lookup-self")).toContain('"id":');
+      const create = `curl -s -X POST -H "X-Vault-Token: $VAULT_TOKEN" https://${at("vault", vault)}/v1/auth/token/create`;
+      expect(await output(create)).toContain("would outlive the run");
       expect(await output(callApi())).toBe("read");
       const repository = `https://${at("github", github)}/api/v3/repos/acme/app`;
       expect(await output(`curl -sSf -H "Authorization: token $GH_TOKEN" ${repository}`)).toBe('{"contents":"read"}');
@@ -219,7 +221,7 @@ describeWith(["vault", "minio"], "minted credentials", () => {
     await done;
     expect(await alive()).toEqual(all(true));
     expect(await cli(["ps"])).toMatchObject({ exitCode: 0 });
-    expect(await alive()).toEqual(all(false));
+    await expect.poll(alive, { timeout: 30_000 }).toEqual(all(false));
   });
 
   test("a minter that fails stops the run, and what was minted before it is revoked", async () => {

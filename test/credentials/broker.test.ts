@@ -147,6 +147,40 @@ describe("someone else's credential", () => {
   });
 });
 
+describe("an endpoint that issues keys", () => {
+  const open = (secret, hosts) => {
+    vi.stubEnv("TEST_KEY", secret);
+    return withKey({ hosts });
+  };
+
+  test.for([
+    ["api.anthropic.com", SECRET, "POST /api/oauth/claude_cli/create_api_key", "POST /v1/messages"],
+    ["api.openai.com", SECRET, "POST /v1/realtime/client_secrets", "POST /v1/responses"],
+    ["api.openai.com", SECRET, "POST /v1/organization/admin_api_keys", "GET /v1/organization/admin_api_keys"],
+    ["generativelanguage.googleapis.com", SECRET, "POST /v1alpha/auth_tokens", "POST /v1beta/models/a:countTokens"],
+    ["api.github.com", SECRET, "POST /orgs/acme/actions/runners/registration-token", "POST /repos/acme/keys/issues"],
+    [HOST, "ghp_made-up-token", "POST /api/v3/repos/acme/app/keys", "GET /api/v3/repos/acme/app/keys"],
+    [HOST, "hvs.made-up-token", "PUT /v1/auth/token/create", "GET /v1/auth/token/lookup-self"],
+    [HOST, "hvs.made-up-token", "GET /v1/database/creds/reader", "GET /v1/secret/data/creds/app"],
+  ])("at %s with %s, %s gets it only where it is bound by name", async ([host, secret, issuing, ordinary]) => {
+    const fieldsOf = (line) => ({ host, method: line.split(" ")[0], path: line.split(" ")[1] });
+    const { path } = fieldsOf(issuing);
+    const broad = await open(secret, [host, `${host}/**`, `${host}${path.replace(/[^/]+/g, "*")}`]);
+    expect(await broad.token(fieldsOf(ordinary))).toBe(secret);
+    for (const spelled of [path, `${path}/`, `/${path.toUpperCase()}`, `/v1/a/data/..%2F..%2F..${path}`]) {
+      await expect(broad.token({ ...fieldsOf(issuing), path: spelled })).rejects.toThrow("would outlive the run");
+    }
+    expect(await (await open(secret, [host + path])).token(fieldsOf(issuing))).toBe(secret);
+  });
+
+  test("that is bound by name opens no other, and another service's paths are its own", async () => {
+    const { token } = await open("hvs.made-up-token", [HOST, `${HOST}/v1/database/creds/*`]);
+    expect(await token({ path: "/v1/database/creds/reader" })).toBe("hvs.made-up-token");
+    await expect(token({ path: "/v1/aws/creds/admin" })).rejects.toThrow("would outlive the run");
+    expect(await (await open(SECRET, [HOST])).token({ path: "/v1/aws/creds/admin" })).toBe(SECRET);
+  });
+});
+
 test("nothing is attached if that cannot be logged", async () => {
   const { events, token } = await withKey();
   Object.freeze(events);
@@ -160,6 +194,9 @@ test("responses are scrubbed from bound and protected hosts, and no others", asy
   expect(broker.scrubber(other)).toBeUndefined();
   broker.protect(other, FOREIGN);
   expect(broker.scrubber(other).text(FOREIGN)).toBe("*".repeat(FOREIGN.length));
+  const third = { host: "third.example.test", port: 80 };
+  expect(broker.scrubber(third, FOREIGN).text(FOREIGN)).toBe("*".repeat(FOREIGN.length));
+  expect(broker.scrubber(third)).toBeUndefined();
 });
 
 test("a real value is found in what the host would pass in", async () => {

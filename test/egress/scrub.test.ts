@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import zlib from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { startGateway, upstream } from "./gateway.ts";
+import { asUser } from "./registries/support.ts";
 
 const secret = "made-up-secret-0123456789";
 const BODY = `your key is ${secret}, keep it`;
@@ -61,12 +62,15 @@ test("the server is asked only for codings that can be read", async () => {
   await box.request(api.url, { headers: { "accept-encoding": "zstd, gzip;q=0.8, *" } });
   await box.request(api.url, { headers: { "accept-encoding": "gzip", range: "bytes=0-1" } });
   expect(api.requests.map(({ headers }) => headers["accept-encoding"])).toEqual(["gzip;q=0.8", "identity"]);
+  await box.request(api.url, { headers: { "connect-accept-encoding": "gzip" } });
+  expect(api.requests.at(-1).headers["connect-accept-encoding"]).toBe("identity");
 });
 
 test.each([
   [{ "content-encoding": "zstd" }],
   [{ "transfer-encoding": "gzip, chunked" }],
   [{ "grpc-encoding": "gzip" }],
+  [{ "connect-content-encoding": "gzip" }],
   [{ "content-encoding": "gzip", "content-range": "bytes 1-9/20" }],
 ])("a response with %j is withheld", async (headers) => {
   const api = await upstream({ handler: (_, response) => response.writeHead(200, headers).end(BODY) });
@@ -112,4 +116,13 @@ test("a large body without the secret is unchanged", async () => {
   const bytes = randomBytes(8 << 20);
   const api = await upstream({ handler: (_, response) => response.end(bytes) });
   expect((await (await startGateway(api.egress, { secret })).request(api.url)).bytes.equals(bytes)).toBe(true);
+});
+
+test("a registry's cookie stays outside", async () => {
+  const api = await upstream({ handler: (_, response) => response.writeHead(200, { "set-cookie": "sid=1" }).end() });
+  asUser();
+  const allow = [...api.egress.allow, { registry: "pypi", url: `${api.url}/simple` }];
+  const box = await startGateway({ ...api.egress, allow });
+  const cookieAt = async (path) => (await box.request(api.url + path)).headers["set-cookie"];
+  expect([await cookieAt("/simple/app/"), await cookieAt("/other")]).toEqual([undefined, ["sid=1"]]);
 });

@@ -49,7 +49,10 @@ export class Connection {
     this.#replies = new Replies({
       needs: (type) => ledger.needs(type),
       hear: (type, body) => ledger.hear(type, body),
-      send: (bytes) => void (bytes.length === 0 || client.write(bytes) || server.pause()),
+      send: (bytes) => {
+        const safe = login.scrub?.(bytes, this.#replies.between) ?? bytes;
+        if (safe.length > 0 && !client.write(safe)) server.pause();
+      },
     });
     this.closed = new Promise<void>((resolve) => (client.destroyed ? resolve() : client.once("close", resolve))).then(
       () => this.#stop(),

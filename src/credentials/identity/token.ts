@@ -5,6 +5,8 @@ import type { RunIdentity, Supply, SupplyContext } from "../supply.ts";
 import { ALGORITHM, CLOCK_SKEW_MS, type SigningKey, signingKey, TOKEN_LIFETIME_MS } from "./keys.ts";
 
 const DEFAULT_ISSUER = "spiffe://cofferdam.internal";
+/** Each costs a search of every response, and under a wildcard the workload makes up the origins. */
+const MOST_TOKENS = 256;
 
 /** The issuer that verifiers know this machine by. Its host is the SPIFFE trust domain. */
 function issuer(): { name: string; trustDomain: string } {
@@ -62,6 +64,11 @@ export async function openIdentity(audience: string | undefined, context: Supply
         context.secrets.forget(entry.token);
       }
       const token = await signIdentity(context.identity, wanted, key);
+      if (issued.size >= MOST_TOKENS) {
+        throw new CofferdamError("credential", `the run has ${MOST_TOKENS} identity tokens alive`, {
+          fix: "Give the credential an `audience`, so that one token serves all its hosts",
+        });
+      }
       context.secrets.add(token);
       issued.add({ audience: wanted, kid: key.kid, at: Date.now(), token });
       return token;

@@ -1,7 +1,7 @@
-import { accessSync, constants, realpathSync, statSync } from "node:fs";
+import { accessSync, constants, realpathSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { CofferdamError, errnoOf } from "../../errors.ts";
+import { CofferdamError, errnoOf, isDiskFull } from "../../errors.ts";
 import { printable } from "../../text.ts";
 import { writePrivateJson } from "../private-file.ts";
 import { readSecretFile } from "../sources.ts";
@@ -70,6 +70,13 @@ export class LoginFile {
   async save(tokens: Tokens): Promise<void> {
     const { json } = await this.read();
     const path = realpathSync(this.#path);
-    writePrivateJson(path, this.#format.write(json, tokens), { owner: statSync(path) });
+    const refreshed = this.#format.write(json, tokens);
+    try {
+      writePrivateJson(path, refreshed, { owner: statSync(path) });
+    } catch (error) {
+      if (isDiskFull(error)) throw error;
+      // The old tokens are spent, and a file that is mounted by itself, as into a container, cannot be replaced.
+      writeFileSync(path, `${JSON.stringify(refreshed, null, 2)}\n`);
+    }
   }
 }

@@ -1,8 +1,7 @@
 import * as z from "zod/mini";
-import { pemCertificates } from "../../host-trust.ts";
 import type { LoginSettings } from "../../policy/credentials/index.ts";
-import { callService } from "../minters/http.ts";
-import { readSecretFile } from "../sources.ts";
+import { callService, clientLogin } from "../minters/http.ts";
+import { readCa } from "../sources.ts";
 import { claimsOf, type Format, type Tokens } from "./formats.ts";
 
 /** How long a token is used whose server does not say when it expires. */
@@ -28,8 +27,7 @@ export async function refreshTokens(
   { format, settings, secret }: Client,
 ): Promise<Tokens> {
   const clientId = settings.clientId ?? format.clientId ?? "";
-  const basic =
-    secret && !format.builtInSecret && btoa(`${encodeURIComponent(clientId)}:${encodeURIComponent(secret)}`);
+  const basic = secret && !format.builtInSecret && clientLogin(clientId, secret);
   const client = basic ? {} : { client_id: clientId, ...(secret && { client_secret: secret }) };
   const fields = { grant_type: "refresh_token", refresh_token: old.refresh, ...client } as Record<string, string>;
   const asked = Date.now();
@@ -41,7 +39,7 @@ export async function refreshTokens(
       ...(basic && { authorization: `Basic ${basic}` }),
     },
     body: format.json ? JSON.stringify(fields) : new URLSearchParams(fields).toString(),
-    ca: settings.ca ? pemCertificates(await readSecretFile(settings.ca)) : [],
+    ca: await readCa(settings.ca),
     secrets: [old.refresh, old.access, secret ?? "", basic || ""],
   });
   const answer = reply.json(answerSchema, `If the login has ended, log in again: ${format.logIn}`);

@@ -2,7 +2,9 @@ import { XMLParser } from "fast-xml-parser";
 import * as z from "zod/mini";
 import { CofferdamError } from "../../errors.ts";
 import type { MintOf } from "../../policy/credentials/minters.ts";
-import { callService, extraTrust } from "./http.ts";
+import { readCa } from "../sources.ts";
+import { withoutIssuing } from "./aws-policy.ts";
+import { callService } from "./http.ts";
 import { type AwsKeys, resign, signerFor } from "./sigv4.ts";
 import type { MintContext, Minter } from "./types.ts";
 
@@ -51,6 +53,8 @@ async function assumeRole(mint: MintOf<"aws">, context: MintContext) {
   const url = new URL(
     mint.url ?? `https://sts.${mint.region}.amazonaws.com${mint.region.startsWith("cn-") ? ".cn" : ""}`,
   );
+  // Another maker's STS refuses a policy that names an action it does not have.
+  const policy = /\.(?:amazonaws\.com(?:\.cn)?|aws)$/.test(url.hostname) ? withoutIssuing(mint.policy) : mint.policy;
   const body = new URLSearchParams({
     Action: "AssumeRole",
     Version: "2011-06-15",
@@ -58,7 +62,7 @@ async function assumeRole(mint: MintOf<"aws">, context: MintContext) {
     // The provider's own audit log then names the run.
     RoleSessionName: `cofferdam-${context.run}`.slice(0, 64),
     DurationSeconds: String(SESSION_SECONDS),
-    Policy: JSON.stringify(mint.policy),
+    Policy: JSON.stringify(policy),
     ...(mint.externalId && { ExternalId: mint.externalId }),
   }).toString();
   const { headers } = await signerFor(keys, mint.region, "sts").sign({
@@ -69,7 +73,7 @@ async function assumeRole(mint: MintOf<"aws">, context: MintContext) {
     headers: { host: url.host, "content-type": "application/x-www-form-urlencoded" },
     body,
   });
-  const ca = await extraTrust(mint.ca, context);
+  const ca = await readCa(mint.ca);
   const secrets = [keys.secretAccessKey, keys.sessionToken ?? ""];
   const reply = await callService("AWS STS", url, { method: "POST", headers, body, ca, secrets });
   if (reply.status !== 200)

@@ -3,8 +3,9 @@ import { SignJWT } from "jose";
 import * as z from "zod/mini";
 import { CofferdamError } from "../../errors.ts";
 import type { MintOf } from "../../policy/credentials/minters.ts";
-import { below, callService, extraTrust } from "./http.ts";
-import { seal, unseal } from "./sealed.ts";
+import { readCa } from "../sources.ts";
+import { below, callService } from "./http.ts";
+import { sealer, unseal } from "./sealed.ts";
 import type { MintContext, Minter } from "./types.ts";
 
 const installationSchema = z.object({ id: z.int() });
@@ -23,9 +24,8 @@ export function createMinter(mint: MintOf<"github">, context: MintContext): Mint
         ...(body && { "content-type": "application/json" }),
       },
       body: body && JSON.stringify(body),
-      ca: await extraTrust(mint.ca, context),
+      ca: await readCa(mint.ca),
       secrets: [bearer],
-      deadline: context.deadline,
     });
 
   const revoke = async (token: string) => {
@@ -39,7 +39,7 @@ export function createMinter(mint: MintOf<"github">, context: MintContext): Mint
       const key = await context.key();
       const assertion = await appAssertion(mint.app, key);
       const [first] = mint.repositories;
-      const found = await call("GET", `repos/${first}/installation`, assertion);
+      const [seal, found] = await Promise.all([sealer(key), call("GET", `repos/${first}/installation`, assertion)]);
       const { id } = found.json(installationSchema, `Check \`app\` and its key, and that it is installed on ${first}.`);
       const reply = await call("POST", `app/installations/${id}/access_tokens`, assertion, {
         repositories: mint.repositories.map((name) => name.split("/")[1]),
@@ -48,7 +48,7 @@ export function createMinter(mint: MintOf<"github">, context: MintContext): Mint
       const granted = reply.json(tokenSchema, "Ask only for repositories and permissions that the installation has.");
       const { token } = granted;
       const expiresAt = granted.expires_at.getTime();
-      const record = await seal([token], key, expiresAt);
+      const record = seal([token], expiresAt);
       return { secret: token, secrets: [token], expiresAt, record, revoke: () => revoke(token) };
     },
     async reclaim(record) {

@@ -1,9 +1,8 @@
 import type * as z from "zod/mini";
 import { CofferdamError, errnoOf, messageOf } from "../../errors.ts";
 import { type HostRequest, hostRequest } from "../../host-request.ts";
-import { pemCertificates } from "../../host-trust.ts";
 import { printable } from "../../text.ts";
-import type { MintContext } from "./types.ts";
+import { mask, Secrets } from "../scrubber.ts";
 
 export interface Call extends HostRequest {
   /** What the call carries that a server might echo in an error. */
@@ -30,8 +29,7 @@ export async function callService(service: string, url: URL, { secrets, ...reque
     });
   });
   const failure = (fix: string) => {
-    const forms = secrets.filter(Boolean).flatMap((secret) => [secret, encodeURIComponent(secret)]);
-    const said = forms.reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), text);
+    const said = mask(text, [new Secrets(...secrets)]);
     const brief = printable(said.slice(0, 600).replace(/\s+/g, " ").trim());
     return new CofferdamError("credential", `${where} answered ${status} for ${url.pathname}: ${brief}`, { fix });
   };
@@ -56,10 +54,7 @@ export function below(root: string, path: string): URL {
   return new URL(`${root.replace(/\/+$/, "")}/${path}`);
 }
 
-/** The certificates of a minter's `ca` file. */
-export async function extraTrust(file: string | undefined, context: MintContext): Promise<string[]> {
-  if (!file) return [];
-  const certificates = pemCertificates(await context.read(`file:${file}`));
-  if (certificates.length > 0) return certificates;
-  throw new CofferdamError("credential", `${file} holds no certificate`, { fix: "Give the minter's `ca` a PEM file." });
+/** RFC 6749, section 2.3.1. */
+export function clientLogin(id: string, secret: string): string {
+  return btoa(`${encodeURIComponent(id)}:${encodeURIComponent(secret)}`);
 }

@@ -1,8 +1,9 @@
 import * as z from "zod/mini";
 import { CofferdamError } from "../../errors.ts";
 import { type MintOf, serviceUrl } from "../../policy/credentials/minters.ts";
-import { below, callService, extraTrust } from "./http.ts";
-import { seal, unseal } from "./sealed.ts";
+import { readCa } from "../sources.ts";
+import { below, callService, clientLogin } from "./http.ts";
+import { sealer, unseal } from "./sealed.ts";
 import type { Lease, MintContext, Minter } from "./types.ts";
 
 /** How long a token is used whose server does not say when it expires. */
@@ -28,6 +29,7 @@ export function createMinter(mint: Settings, context: MintContext): Minter {
     async mint() {
       const client = await connect(mint, context);
       const { scopes, audience, resource } = mint;
+      const seal = await sealer(client.key);
       const asked = Date.now();
       const grant = { ...(await grantOf(mint, context)), scope: scopes?.join(" "), audience, resource };
       const reply = await client.post(client.metadata.token_endpoint, grant);
@@ -39,7 +41,7 @@ export function createMinter(mint: Settings, context: MintContext): Minter {
 
       if (client.metadata.revocation_endpoint) {
         const deadBy = token.expires_in && !token.refresh_token ? Date.now() + token.expires_in * 1000 : undefined;
-        return { ...lease, record: await seal(secrets, client.key, deadBy), revoke: () => client.revoke(secrets) };
+        return { ...lease, record: seal(secrets, deadBy), revoke: () => client.revoke(secrets) };
       }
       if (token.expires_in) return lease;
       throw new CofferdamError("credential", `tokens from ${mint.issuer} neither expire nor can be revoked`, {
@@ -64,11 +66,11 @@ async function grantOf({ exchange, issuer }: Settings, context: MintContext): Pr
 }
 
 async function connect(mint: Settings, context: MintContext) {
-  const [key, ca] = await Promise.all([context.key(), extraTrust(mint.ca, context)]);
-  const metadata = await discover(mint.issuer, ca, context.deadline);
+  const [key, ca] = await Promise.all([context.key(), readCa(mint.ca)]);
+  const metadata = await discover(mint.issuer, ca);
   const offersBasic = metadata.token_endpoint_auth_methods_supported?.includes("client_secret_basic") ?? true;
   const inHeader = mint.clientAuth ? mint.clientAuth === "basic" : offersBasic;
-  const basic = btoa(`${encodeURIComponent(mint.clientId)}:${encodeURIComponent(key)}`);
+  const basic = clientLogin(mint.clientId, key);
 
   const post = (endpoint: string, fields: Record<string, string | undefined>) => {
     const form = new URLSearchParams(inHeader ? {} : { client_id: mint.clientId, client_secret: key });
@@ -83,7 +85,6 @@ async function connect(mint: Settings, context: MintContext) {
       body: form.toString(),
       ca,
       secrets: [key, basic, fields.subject_token ?? "", fields.token ?? ""],
-      deadline: context.deadline,
     });
   };
   const revoke = async (tokens: string[]) => {
@@ -97,8 +98,8 @@ async function connect(mint: Settings, context: MintContext) {
 }
 
 /** OpenID Connect's document, or else that of RFC 8414, which puts the issuer's path last. */
-async function discover(issuer: string, ca: string[], deadline?: number): Promise<z.output<typeof metadataSchema>> {
-  const get = (url: URL) => callService("the OAuth server", url, { ca, secrets: [], deadline });
+async function discover(issuer: string, ca: string[]): Promise<z.output<typeof metadataSchema>> {
+  const get = (url: URL) => callService("the OAuth server", url, { ca, secrets: [] });
   const trimmed = (text: string) => text.replace(/\/$/, "");
   let reply = await get(below(issuer, ".well-known/openid-configuration"));
   if (reply.status === 404) {

@@ -7,12 +7,17 @@ import type { LeaseRecord } from "./types.ts";
 /** Slow on purpose: a client secret may be a person's choice, and the record would let one test guesses. */
 const derive = promisify<string, Buffer, number, Buffer>(scrypt);
 
-export async function seal(tokens: string[], key: string, expiresAt: number | undefined): Promise<LeaseRecord> {
-  const [salt, nonce] = [randomBytes(16), randomBytes(12)];
-  const cipher = createCipheriv("aes-256-gcm", await derive(key, salt, 32), nonce);
-  const locked = Buffer.concat([cipher.update(tokens.join("\n")), cipher.final()]);
-  const handle = [salt, nonce, locked, cipher.getAuthTag()].map((part) => part.toString("base64url")).join(".");
-  return { version: 1, kind: "sealed", handle, expiresAt };
+/** The slow part comes before a token is asked for: a crash between its issue and its record leaves it to expire. */
+export async function sealer(key: string): Promise<(tokens: string[], expiresAt: number | undefined) => LeaseRecord> {
+  const salt = randomBytes(16);
+  const derived = await derive(key, salt, 32);
+  return (tokens, expiresAt) => {
+    const nonce = randomBytes(12);
+    const cipher = createCipheriv("aes-256-gcm", derived, nonce);
+    const locked = Buffer.concat([cipher.update(tokens.join("\n")), cipher.final()]);
+    const handle = [salt, nonce, locked, cipher.getAuthTag()].map((part) => part.toString("base64url")).join(".");
+    return { version: 1, kind: "sealed", handle, expiresAt };
+  };
 }
 
 /** The tokens that may still be alive. Once they have expired, the key is not asked for. */

@@ -9,8 +9,6 @@ export interface MintContext {
   read(source: string): Promise<string>;
   /** The run's signed identity. Not called by `reclaim`. */
   identity(audience: string): Promise<string>;
-  /** For each call to the provider, in milliseconds, where that is shorter than usual. */
-  deadline?: number;
 }
 
 /** JSON that revokes a lease after a crash. It is worthless without the long-lived key. */

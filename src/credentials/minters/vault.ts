@@ -1,7 +1,8 @@
 import * as z from "zod/mini";
 import { CofferdamError } from "../../errors.ts";
 import type { MintOf } from "../../policy/credentials/minters.ts";
-import { below, callService, extraTrust, type Reply } from "./http.ts";
+import { readCa } from "../sources.ts";
+import { below, callService, type Reply } from "./http.ts";
 import type { Lease, LeaseRecord, MintContext, Minter } from "./types.ts";
 
 const term = { lease_duration: z.number(), renewable: z.boolean() };
@@ -18,7 +19,7 @@ type Call = (path: string, body?: object) => Promise<Reply>;
 /** A lease from any of Vault's dynamic engines, or a child token. */
 export function createMinter(mint: MintOf<"vault">, context: MintContext): Minter {
   const connect = async (): Promise<Call> => {
-    const [token, ca] = await Promise.all([context.key(), extraTrust(mint.ca, context)]);
+    const [token, ca] = await Promise.all([context.key(), readCa(mint.ca)]);
     const headers = { "x-vault-token": token, ...(mint.namespace && { "x-vault-namespace": mint.namespace }) };
     return (path, body) =>
       callService("Vault", below(mint.url, `v1/${path}`), {
@@ -27,7 +28,6 @@ export function createMinter(mint: MintOf<"vault">, context: MintContext): Minte
         headers,
         ca,
         secrets: [token],
-        deadline: context.deadline,
       });
   };
   return {

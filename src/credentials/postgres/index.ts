@@ -1,25 +1,15 @@
 /** Credentials with which the gateway logs in to PostgreSQL: a password, a connection URL, or a lease. */
-import type { SecureContext } from "node:tls";
 import { CofferdamError } from "../../errors.ts";
-import { pemCertificates } from "../../host-trust.ts";
 import type { Credential } from "../../policy/credentials/index.ts";
 import type { PostgresSettings } from "../../policy/credentials/postgres.ts";
 import type { TcpRule } from "../../policy/egress/index.ts";
 import type { Destination } from "../../policy/ports.ts";
 import { trustStore } from "../../trust-store.ts";
 import { makePlaceholder } from "../placeholder.ts";
-import { readSecret } from "../sources.ts";
+import { readCa } from "../sources.ts";
 import type { Supply, SupplyContext } from "../supply.ts";
 import { type Service, servePostgres } from "./serve.ts";
 import { isUrl, readUrl, standInUrl } from "./url.ts";
-
-async function trustOf({ ca }: PostgresSettings): Promise<SecureContext> {
-  const extra = ca ? pemCertificates(await readSecret(`file:${ca}`)) : [];
-  if (ca && extra.length === 0) {
-    throw new CofferdamError("credential", `${ca} holds no certificate`, { fix: "Give `postgres.ca` a PEM file." });
-  }
-  return trustStore(extra);
-}
 
 /** The supply, turned into one that serves connections. */
 export async function forPostgres(
@@ -50,14 +40,23 @@ export async function forPostgres(
     ...(database && { PGDATABASE: database }),
   };
   const secures = (host: string) => settings.tls ?? (settings.ca !== undefined || !databases.isLocal(host));
-  const trust = hosts.some(({ host }) => secures(host) || host.includes("*")) ? await trustOf(settings) : undefined;
+  const trust = hosts.some(({ host }) => secures(host) || host.includes("*"))
+    ? trustStore(await readCa(settings.ca))
+    : undefined;
   return {
     ...supply,
     placeholder: first.url
       ? standInUrl(first.url, { user: first.user, placeholder, database, host: only })
       : placeholder,
     setup: { env: { ...(name === "PGPASSWORD" && libpq), ...supply.setup?.env } },
-    database: { name, placeholder, account, database, trustFor: (host) => (secures(host) ? trust : undefined) },
+    database: {
+      name,
+      placeholder,
+      secrets,
+      account,
+      database,
+      trustFor: (host) => (secures(host) ? trust : undefined),
+    },
     serve: (tunnel) => servePostgres(tunnel, servicesAt(tunnel.destination), databases),
   };
 }

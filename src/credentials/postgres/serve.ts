@@ -6,6 +6,7 @@ import { messageOf } from "../../errors.ts";
 import type { DatabaseLogin, DatabasePort } from "../../policy/credentials/postgres.ts";
 import { frame, int32 } from "../../postgres-wire.ts";
 import { printable } from "../../text.ts";
+import { createScrubber, type Secrets } from "../scrubber.ts";
 import type { Tunnel } from "../tunnels.ts";
 import { readStartup, writeStartup } from "./startup.ts";
 import { type Account, logIn, startTls } from "./upstream.ts";
@@ -18,6 +19,7 @@ export interface Service {
   name: string;
   /** What the workload gives as its password. */
   placeholder: string;
+  secrets: Secrets;
   account(): Promise<Account>;
   /** The only database that may be opened. */
   database?: string;
@@ -86,7 +88,9 @@ export async function servePostgres(tunnel: Tunnel, services: Service[], databas
     const welcome = await logIn(server, startup, account, trust !== undefined);
     const parent = decided(name, undefined, { database });
     client.write(welcome);
-    return { client, server, destination, database, user: account.user, parent, look };
+    // Blanking a short password, such as `postgres`, would damage data, and show which word it is.
+    const scrub = createScrubber(services.map(({ secrets }) => secrets.unmistakable)).messages();
+    return { client, server, destination, database, user: account.user, parent, look, scrub };
   };
 
   try {

@@ -76,6 +76,7 @@ export class Inspector {
     }
     transfer.rewriteResponse = response;
     const { served } = ruling;
+    transfer.isDownload = served !== undefined;
     if (served && "answer" in served.verdict) return this.#answer(transfer, served.verdict, reason);
     budget.open(budget.countsBytes ? headSize(request) : 0, Number(request.headers["content-length"] ?? 0));
 
@@ -102,11 +103,9 @@ export class Inspector {
   async #forward(transfer: Transfer, request: HttpRequest, outbound: Outbound, route: Route, reason: string) {
     const { budget, caps, credentials } = this.context;
     const { exchange } = transfer;
-    const destination = { host: request.host, port: request.port };
     const login = isForwarded(route) && route.proxy?.headers["proxy-authorization"];
     // A proxy's error page may quote the request that it was sent.
-    if (login) credentials.protect(destination, login.replace("Basic ", ""));
-    const scrubber = credentials.scrubber(destination);
+    const scrubber = credentials.scrubber(request, login ? login.replace("Basic ", "") : undefined);
     transfer.scrubber = scrubber;
 
     let { headers } = outbound;

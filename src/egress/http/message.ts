@@ -85,11 +85,12 @@ export function joinRepeats(headers: Headers): Headers {
   return Object.fromEntries(joined);
 }
 
-export function withoutHeaders(raw: RawHeaders, unwanted: (name: string) => boolean): RawHeaders {
+export function withoutHeaders(raw: RawHeaders, unwanted: (name: string, value: string) => boolean): RawHeaders {
   const kept: RawHeaders = [];
   for (let at = 0; at < raw.length; at += 2) {
     const name = raw[at] as string;
-    if (!unwanted(name.toLowerCase())) kept.push(name, raw[at + 1] as string);
+    const value = raw[at + 1] as string;
+    if (!unwanted(name.toLowerCase(), value)) kept.push(name, value);
   }
   return kept;
 }

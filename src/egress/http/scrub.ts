@@ -1,6 +1,5 @@
 /** Keeps real credentials out of a response, whatever it is compressed with. */
 import { Transform } from "node:stream";
-import { finished } from "node:stream/promises";
 import zlib from "node:zlib";
 import type { Scrubber } from "../../policy/ports.ts";
 import { Refused } from "../refusal.ts";
@@ -39,7 +38,9 @@ export function askForReadable(headers: Headers): Headers {
   const readable = itemsOf(headers["accept-encoding"]).filter((item) => CODINGS.has(codingOf(item)));
   // A part of a compressed body cannot be decoded.
   asked["accept-encoding"] = (headers.range === undefined && readable.join(", ")) || "identity";
-  if (headers["grpc-accept-encoding"] !== undefined) asked["grpc-accept-encoding"] = "identity";
+  for (const name of ["grpc-accept-encoding", "connect-accept-encoding"]) {
+    if (headers[name] !== undefined) asked[name] = "identity";
+  }
   return asked;
 }
 
@@ -49,28 +50,18 @@ export function unreadable(what: string): Refused {
 
 /** Whether the body is not encoded in any way. */
 export function isPlain(raw: RawHeaders): boolean {
-  return !raw.some((text, at) => at % 2 === 0 && /^(?:content|grpc)-encoding$/i.test(text));
+  return !raw.some((text, at) => at % 2 === 0 && /^(?:content|grpc|connect-content)-encoding$/i.test(text));
 }
 
 export function scrubWhole(scrubber: Scrubber, bytes: Buffer): Buffer {
   return Buffer.from(scrubber.text(bytes.toString("latin1")), "latin1");
 }
 
-/** Gives a function that takes one message piece by piece, and returns what of it is safe to pass on so far. */
-export function messageScrubber(scrubber: Scrubber): (piece: Buffer, last: boolean) => Promise<Buffer> {
-  const output: Buffer[] = [];
-  const stream = scrubber.stream().on("data", (chunk) => output.push(chunk));
-  return async (piece, last) => {
-    await (last ? finished(stream.end(piece)) : new Promise((written) => stream.write(piece, written)));
-    return Buffer.concat(output.splice(0));
-  };
-}
-
 /** Holds nothing back where the bytes so far end with a message: the server may now be waiting for the client. */
 function scrubGrpc(scrubber: Scrubber): Transform {
   const prefix = Buffer.alloc(GRPC_PREFIX);
   let [filled, left] = [0, 0];
-  let scrub = messageScrubber(scrubber);
+  const scrub = scrubber.messages();
   return new Transform({
     transform(chunk: Buffer, _encoding, done) {
       for (let at = 0; at < chunk.length; ) {
@@ -80,12 +71,10 @@ function scrubGrpc(scrubber: Scrubber): Transform {
         if (filled === GRPC_PREFIX) [filled, left] = [0, prefix.readUInt32BE(1)];
         at += size;
       }
-      const atEnd = filled === 0 && left === 0;
-      scrub(chunk, atEnd).then((output) => done(null, output), done);
-      if (atEnd) scrub = messageScrubber(scrubber);
+      done(null, scrub(chunk, filled === 0 && left === 0));
     },
     flush(done) {
-      scrub(Buffer.alloc(0), true).then((output) => done(null, output), done);
+      done(null, scrub(Buffer.alloc(0), true));
     },
   });
 }
@@ -98,7 +87,8 @@ export function scrubBody(
 ): { steps: Transform[]; headers: RawHeaders } {
   const headers = groupHeaders(raw);
   const used = (name: string) => itemsOf(headers[name]).filter((coding) => coding !== "identity");
-  if (used("grpc-encoding").length > 0) throw unreadable("its gRPC messages are compressed");
+  if (["grpc-encoding", "connect-content-encoding"].flatMap(used).length > 0)
+    throw unreadable("its messages are compressed");
   const names = used("content-encoding");
   const isFramed = FRAMED_AS_GRPC.test(String(headers["content-type"]));
   if (names.length === 0) return { steps: [isFramed ? scrubGrpc(scrubber) : scrubber.stream()], headers: raw };

@@ -45,6 +45,8 @@ export class Transfer {
   readonly body: RequestBody;
   readonly facts: Facts;
   scrubber: Scrubber | undefined;
+  /** Whether a registry preset serves it. No cookie then passes, in either direction. */
+  isDownload = false;
   rewriteResponse: Admission["response"];
   /** Whether it has failed, or the client is done with it. */
   over = false;
@@ -214,8 +216,14 @@ export class Transfer {
 
   #passOn(raw: RawHeaders): RawHeaders {
     const { scrubber } = this;
-    const kept = withoutHeaders(raw, staysHere);
+    const kept = withoutHeaders(raw, (name, value) =>
+      name === "set-cookie" ? this.#withholds(value) : staysHere(name),
+    );
     return scrubber ? kept.map((text) => scrubber.text(text)) : kept;
+  }
+
+  #withholds(cookie: string): boolean {
+    return this.isDownload || this.scrubber?.allowsCookie?.(cookie.split("=", 1)[0]?.trim() ?? "") === false;
   }
 
   #through(source: Readable, steps: Transform[]): Readable {

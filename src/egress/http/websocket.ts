@@ -3,7 +3,7 @@ import type { Readable } from "node:stream";
 import type { Scrubber } from "../../policy/ports.ts";
 import { Refused } from "../refusal.ts";
 import { groupHeaders, type Headers, type RawHeaders } from "./message.ts";
-import { messageScrubber, scrubWhole, unreadable } from "./scrub.ts";
+import { scrubWhole, unreadable } from "./scrub.ts";
 
 /** RFC 6455, section 1.3. */
 const ACCEPT_SUFFIX = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
@@ -49,7 +49,7 @@ function exactReader(source: Readable): (size: number) => Promise<Buffer | undef
 /** A server's frames with every message scrubbed, however it is split into fragments. */
 export async function* scrubFrames(source: Readable, scrubber: Scrubber): AsyncGenerator<Buffer> {
   const read = exactReader(source);
-  let message: ReturnType<typeof messageScrubber> | undefined;
+  const scrub = scrubber.messages();
   for (let head = await read(2); head; head = await read(2)) {
     const [first = 0, short = 0] = head;
     if (first & RESERVED || short & MASKED) throw unreadable("a WebSocket frame is masked or compressed");
@@ -63,14 +63,10 @@ export async function* scrubFrames(source: Readable, scrubber: Scrubber): AsyncG
       if (!piece) return;
       left -= piece.length;
       const last = left === 0 && (first & FINAL) !== 0;
-      if (first & CONTROL || (last && !message)) {
-        yield frame((first & FINAL) | opcode, scrubWhole(scrubber, piece));
-        continue;
-      }
-      message ??= messageScrubber(scrubber);
-      yield frame((last ? FINAL : 0) | opcode, await message(piece, last));
+      // A control frame may come between a message's fragments.
+      if (first & CONTROL) yield frame((first & FINAL) | opcode, scrubWhole(scrubber, piece));
+      else yield frame((last ? FINAL : 0) | opcode, scrub(piece, last));
       opcode = 0;
-      if (last) message = undefined;
     } while (left > 0);
   }
 }

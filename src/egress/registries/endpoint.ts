@@ -20,6 +20,9 @@ const FORWARDED = [
 /** Far above any real package's path. It bounds the patterns' work, and what one request can carry out. */
 const MAX_PATH = 1024;
 
+/** Anything shorter is a name, a filler or a setting, such as `test`, whose scrubbing would damage packages. */
+const SHORTEST_SECRET = 12;
+
 /** Why a package is refused, if it is. */
 export type PackageFilter = (name: string) => string | undefined;
 
@@ -52,11 +55,10 @@ function secretsOf({ url, credentials = {} }: Source): string[] {
       });
     }
     const token = value.replace(/^(Basic|Bearer) /, "");
-    if (!value.startsWith("Basic ")) return [token];
-    // A token may stand in either half. A short half is a name or a filler, whose scrubbing would damage packages.
-    const [user = "", ...rest] = Buffer.from(token, "base64").toString().split(":");
-    const secret = rest.join(":") || user;
-    return secret.length >= 12 ? [token, secret] : [token];
+    // A token may stand in either half of a login.
+    const [user = "", ...rest] = value.startsWith("Basic ") ? Buffer.from(token, "base64").toString().split(":") : [];
+    const whole = token === value || token.length >= SHORTEST_SECRET ? [] : [value];
+    return [...whole, ...[token, rest.join(":") || user].filter(({ length }) => length >= SHORTEST_SECRET)];
   });
 }
 

@@ -6,8 +6,6 @@ import { packageFilter } from "./filter.ts";
 import type { Preset } from "./preset.ts";
 import type { Registry } from "./types.ts";
 
-export type { Download, Registry, RegistryEndpoint, Subject, Verdict } from "./types.ts";
-
 const PRESETS: Record<RegistryName, () => Promise<{ preset: Preset }>> = {
   npm: () => import("./npm.ts"),
   pypi: () => import("./pypi.ts"),

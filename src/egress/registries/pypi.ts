@@ -99,7 +99,7 @@ function settingsOf(files: string[]): (key: string) => string | undefined {
         open = undefined;
       } else {
         const [key = "", value = ""] = text.split(/[=:](.*)/);
-        open = { key: `${section}.${key.trim().toLowerCase().replaceAll("_", "-")}`, indent };
+        open = { key: `${section}.${key.trim().toLowerCase().replaceAll("_", "-").replace(/^--/, "")}`, indent };
         values.set(open.key, value.trim());
       }
     }

@@ -25,6 +25,8 @@ export interface DatabaseLogin {
   parent: number | undefined;
   /** Must see all that the client sends from here on. */
   look?(piece: Buffer): Refusal | undefined;
+  /** All that the server sends goes through it. A `last` piece ends with a message. */
+  scrub?(piece: Buffer, last: boolean): Buffer;
 }
 
 export interface DatabaseGate {

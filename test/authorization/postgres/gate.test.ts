@@ -55,6 +55,21 @@ describe("logging in", () => {
     expect(gate.dial).not.toHaveBeenCalled();
   });
 
+  test("the password is blanked in rows and errors, wherever a long reply is cut", async () => {
+    const [gate, blank] = [await front(postgres), "*".repeat(PASSWORD.length)];
+    const echo = `select repeat('${PASSWORD}', 20000), n from generate_series(1, 2) n`;
+    const rowsOf = (text) => [1, 2].map((n) => `${text.repeat(20_000)}|${n}`).join("\n");
+    expect((await gate.psql(echo)) === rowsOf(blank)).toBe(true);
+    expect((await postgres.sql(echo)) === rowsOf(PASSWORD)).toBe(true);
+    await expect(gate.psql(`select ('${PASSWORD}' || n)::int from t`)).rejects.toThrow(`"${blank}1"`);
+  });
+
+  test("a short password is left in rows, where it may be any word", async () => {
+    await postgres.sql("create role plain login password 'postgres'");
+    const gate = await front(postgres, { secret: "postgres", credential: { user: "plain" } });
+    expect(await gate.psql("select current_database()")).toBe("postgres");
+  });
+
   test("a connection URL gives the role and the database, and a stand-in without the password", async () => {
     const secret = `postgres://agent:${encodeURIComponent(PASSWORD)}@localhost/postgres?sslmode=require&sslkey=/k`;
     const gate = await front(postgres, { secret, credential: { user: undefined } });

@@ -31,6 +31,16 @@ test("the issuer and the audience can be set", async () => {
   expect(payload.sub).toMatch(/^spiffe:\/\/sandboxes\.example\.test\/tenant\//);
 });
 
+test("under a wildcard, made-up hosts cannot pile tokens up", async () => {
+  const { token } = await withKey({ from: "identity", hosts: ["*.example.test"] });
+  const at = (index) => token({ host: `n${index}.example.test` });
+  for (let index = 0; index < 256; index++) await at(index);
+  await expect(at(256)).rejects.toThrow("256 identity tokens");
+  await expect(at(0)).resolves.toBeDefined();
+  later(7);
+  await expect(at(256)).resolves.toBeDefined();
+});
+
 test("a long run always has a valid token", async () => {
   const { token } = await withKey({ from: "identity" });
   const first = await token();

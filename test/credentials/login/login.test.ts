@@ -106,6 +106,14 @@ test("a new login or a logout outside counts at once", async () => {
   await expect(token()).rejects.toThrow("no such file");
 });
 
+test("a refresh is saved in a file that cannot be replaced", async () => {
+  // No draft's name fits beside this one.
+  const name = "n".repeat(250);
+  const path = join(directoryWith({ [name]: JSON.stringify(await provider.logIn()) }), name);
+  const { token } = await withKey(loginAt(path));
+  expect(await token()).toBe(readJson(path).access_token);
+});
+
 test("a confidential client's login, behind a link, stays a link", async () => {
   vi.stubEnv("TEST_KEY", CLIENT_SECRET);
   const [target, link] = [saved(await provider.logIn("confidential")), join(directoryWith(), "link")];

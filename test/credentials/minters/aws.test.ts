@@ -6,6 +6,7 @@ import { buffer, text } from "node:stream/consumers";
 import { GetObjectCommand } from "@aws-sdk/client-s3";
 import fc from "fast-check";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { withoutIssuing } from "../../../src/credentials/minters/aws-policy.ts";
 import { MAX_CHUNK, resignChunks } from "../../../src/credentials/minters/sigv4-chunks.ts";
 import { startMinio } from "../../support/servers/minio.ts";
 import { describeWith } from "../../support/servers/program.ts";
@@ -98,6 +99,20 @@ describeWith(["minio"], "the AWS minter", () => {
   ])("%s is not signed", async ([, target, headers]) => {
     expect(await sign("GET", target, headers)).toHaveProperty("refused");
   });
+});
+
+test.for([
+  [{ Action: "s3:GetObject" }, undefined],
+  [{ Action: ["ECR:Get*", "s3:*"] }, ["ecr:GetAuthorizationToken", "s3:GetDataAccess"]],
+  [{ Action: ["ecr:*", "ecr:getauthorizationtoken"] }, undefined],
+  [{ Action: "*" }, expect.arrayContaining(["sts:AssumeRole", "iam:CreateAccessKey"])],
+  [{ NotAction: "s3:DeleteObject" }, expect.arrayContaining(["sts:AssumeRole"])],
+  [{ Action: "*", Effect: "Deny" }, undefined],
+  [{}, undefined],
+])("a session policy with %j grants further keys only by name", ([fields, denied]) => {
+  const own = { Effect: "Allow", Resource: "*", ...fields };
+  const denial = denied ? [{ Effect: "Deny", Action: denied, Resource: "*" }] : [];
+  expect([withoutIssuing({ Statement: own }).Statement].flat()).toEqual([own, ...denial]);
 });
 
 describe("signing chunks anew", () => {

@@ -56,7 +56,7 @@ test.for([
   ["takes the secret over plain HTTP", { token_endpoint: "http://other.example.test/" }, 200, "must be https"],
   ["gives tokens that never end", {}, 200, "neither expire nor can be revoked"],
   ["redirects", {}, 307, "answered 307"],
-  ["echoes the secret in an error", {}, 400, String.raw`Basic [secret] \x1b`],
+  ["echoes the secret in an error", {}, 400, /Basic \*+ \\x1b/],
 ])("a server that %s is refused", async ([, metadata, status, message]) => {
   const odd = await startUpstream({
     handler({ url, headers }, response) {
@@ -70,4 +70,17 @@ test.for([
   onTestFinished(odd.close);
   const issuer = `https://127.0.0.1:${odd.port}/tenant`;
   await expect(mintWith({ ...server.mint, issuer, ca: odd.caFile }, server.key)).rejects.toThrow(message);
+});
+
+test("an error that quotes the form holds the secret in no spelling", async () => {
+  const odd = await startUpstream({
+    async handler(request, response) {
+      if (request.method === "GET") return response.end(JSON.stringify({ issuer, token_endpoint: `${issuer}/token` }));
+      response.writeHead(400).end(Buffer.concat(await request.toArray()));
+    },
+  });
+  onTestFinished(odd.close);
+  const issuer = `https://127.0.0.1:${odd.port}`;
+  const minting = mintWith({ ...server.mint, issuer, ca: odd.caFile, clientAuth: "post" }, "made~up secret");
+  await expect(minting).rejects.toThrow(/client_id=agent&client_secret=\*+&/);
 });

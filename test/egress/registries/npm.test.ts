@@ -24,6 +24,11 @@ test.for([
   expect(inside + readFileSync(join(state, "cache/npm.json"))).not.toContain("made-up-token");
 });
 
+test("a filler for a token is not blanked in packages", async () => {
+  asUser({ ".npmrc": NPMRC.replace("made-up-token", "test") });
+  expect((await npm()).endpoints[0].secrets).toEqual(["Bearer test"]);
+});
+
 test("npm is asked once, and again when the settings change", async () => {
   const bin = directoryWith({ "npm-cli.js": `#!/bin/sh\nprintf x >> ~/starts\nexec '${onPath("npm")}' "$@"` });
   chmodSync(join(bin, "npm-cli.js"), 0o755);

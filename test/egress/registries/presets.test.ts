@@ -103,6 +103,11 @@ test.for([
   await expect(resolve({ registry })).rejects.toThrow(message);
 });
 
+test("pip's keys may be written as its flags", async () => {
+  asUser({ ".pip/pip.conf": `[global]\n--index-url = ${ROOT}/simple` });
+  expect((await resolve({ registry: "pypi" })).inside).toContain(ROOT);
+});
+
 test("pip's extra index at a file: URL stops the start, unless the rule has a url", async () => {
   asUser({ ".pip/pip.conf": "[global]\nextra-index-url = file:///srv/wheels" });
   await expect(resolve({ registry: "pypi" })).rejects.toThrow("give the registry rule a `url`");
