@@ -95,7 +95,7 @@ export async function startRemote(given: RemotePolicy, options: RemoteOptions): 
   await connection.call("check", { policy });
 
   const protect = options.source ? [options.source] : [];
-  const layout = { path, reveal, hide: [], protect, enclosingRepository: false };
+  const layout = { path, reveal, hide: [], protect };
   const mirror = await (earlier?.mirror.copy() ??
     Mirror.create(connection, layout, settings.limits?.disk ?? USUAL_DISK));
   const { workspace, directory } = mirror;

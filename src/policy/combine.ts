@@ -91,6 +91,7 @@ export function combine(layers: [Layer, ...Layer[]]): Policy {
       reveal: layers.flatMap((layer) =>
         revealedBelow(workspace, layer.settings.workspace?.reveal, layer.locate, ["workspace", "reveal"]),
       ),
+      outsideHistory: last((settings) => settings.workspace?.outsideHistory),
     },
     mounts: gather(
       layers,

@@ -74,6 +74,7 @@ export function describeGrants(policy: Policy): string[] {
     ],
     task: [policy.task],
     workspace: [`${workspace.path}${revealing(workspace.reveal)}`],
+    history: [workspace.outsideHistory && "of a repository above the workspace, and of any that it borrows from"],
     reads: policy.mounts.map(
       ({ path, target, reveal }) => `${path}${target === path ? "" : ` as ${target}`}${revealing(reveal)}`,
     ),

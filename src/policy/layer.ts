@@ -99,7 +99,7 @@ export function flagsLayer(flags: PolicyFlags): Layer {
   const number = (text?: string) => (text !== undefined && /^-?(\d+\.?\d*|\.\d+)$/.test(text) ? Number(text) : text);
   const input = {
     ...{ profile, isolation, image, root, preset, tenant, agent, task, home, publish },
-    workspace: { path: flags.workspace, reveal: flags.reveal },
+    workspace: { path: flags.workspace, reveal: flags.reveal, outsideHistory: flags.outsideHistory },
     mounts: flags.mount,
     env: Object.fromEntries((flags.env ?? []).map((text) => parseVariable(text, locate))),
     egress: { allow: flags.allow },

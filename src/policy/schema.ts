@@ -100,7 +100,11 @@ export const policySchema = z.strictObject({
   workspace: key(
     "The directory that the workload gets a private copy of. Default: the current one.",
     z.strictObject(
-      { path: z.optional(path), reveal },
+      {
+        path: z.optional(path),
+        reveal,
+        outsideHistory: key("Lets git read a repository above the workspace, and borrowed objects.", z.boolean()),
+      },
       {
         error: (issue) => (issue.code === "invalid_type" ? "expected keys\nWrite it as { path: DIR }." : undefined),
       },

@@ -83,6 +83,8 @@ export interface PolicyInput {
     path?: string;
     /** Likely secrets that stay visible, relative to the workspace. */
     reveal?: string[];
+    /** Lets git read a repository above the workspace, and borrowed objects: all of their history. */
+    outsideHistory?: boolean;
   };
   /** Further host paths, read-only. A string is `PATH` or `PATH:TARGET`. */
   mounts?: (string | MountInput)[];
@@ -123,7 +125,7 @@ export interface Policy {
   task?: string;
   /** The policy file's absolute path. */
   source?: string;
-  workspace: { path: string; reveal: string[] };
+  workspace: { path: string; reveal: string[]; outsideHistory?: boolean };
   /** Read-only. */
   mounts: { path: string; target: string; reveal: string[] }[];
   /** The name of a home that persists for this project. */
@@ -157,6 +159,7 @@ export interface PolicyFlags {
   task?: string;
   workspace?: string;
   reveal?: string[];
+  outsideHistory?: boolean;
   /** `PATH` or `PATH:TARGET`. */
   mount?: string[];
   home?: string;

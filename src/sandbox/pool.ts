@@ -94,7 +94,7 @@ export class SandboxPool implements AsyncDisposable {
     let stillness = this.#stillness;
     if (!stillness || !(await stillness.holds())) {
       const paths = mounts.map(({ path }) => path);
-      stillness = await Stillness.of(workspace.path, paths, () => this.#stock?.spoil());
+      stillness = await Stillness.of(workspace, paths, () => this.#stock?.spoil());
       this.#stillness = stillness;
     }
     const box = await Sandbox[START](this.#policy, { ...this.#options, ahead: true });

@@ -49,9 +49,9 @@ const LAYOUTS = {
     "git init -q ../super; cd ../super; git -c protocol.file.allow=always submodule -q add ../project m",
   ],
   "a separate git directory": [".", "git init -q --separate-git-dir ../store"],
-  "a subdirectory": ["sub"],
-  "a worktree's subdirectory": ["../tree/sub", "git worktree add -q ../tree"],
-  "a clone with alternates": ["../clone", "git clone -q --shared . ../clone"],
+  "a subdirectory": ["sub", "true", "--outside-history"],
+  "a worktree's subdirectory": ["../tree/sub", "git worktree add -q ../tree", "--outside-history"],
+  "a clone with alternates": ["../clone", "git clone -q --shared . ../clone", "--outside-history"],
 };
 
 describe.each(TIERS)("the workspace on %s", (tier) => {
@@ -131,13 +131,23 @@ describe.each(TIERS)("the workspace on %s", (tier) => {
   });
 
   test.each(Object.keys(LAYOUTS))("git works in %s, and commits made inside apply", async (name) => {
-    const [place, layout] = LAYOUTS[name];
+    const [place, layout, ...flags] = LAYOUTS[name];
     const cwd = join(repository({ a: "1\n", "sub/a": "1\n", "sub/.env": SECRET }, layout), place);
-    const { stdout } = await run(cwd, `git status -s; echo 2 >a; ${COMMIT} second; git log --format=%s`, ["--apply"]);
+    const script = `git status -s; echo 2 >a; ${COMMIT} second; git log --format=%s`;
+    const { stdout } = await run(cwd, script, ["--apply", ...flags]);
     expect(stdout).toBe("second\nfirst\n");
     expect(
       host(cwd, "git fsck --no-dangling; git status -s; git show --format='%s %an %ae' --name-only --relative"),
     ).toBe("second Test User user@example.test\n\na\n");
+  });
+
+  test("G2: a subdirectory does not get its repository's other files through git, unless asked", async () => {
+    const cwd = join(repository({ other: SECRET, "sub/a": "1\n" }), "sub");
+    const script = "git show HEAD:other || true";
+    const { stdout, stderr } = await run(cwd, script);
+    expect(stdout).toBe("");
+    expect(stderr).toMatch(/git will not work inside.*\n.*--outside-history/);
+    expect((await run(cwd, script, ["--outside-history"])).stdout).toBe(SECRET);
   });
 
   test("diff and apply work on a live run, again and again", async () => {

@@ -58,6 +58,7 @@ export function whileLayersHold(granted: Granted, hosts: OpenHosts): Reach[] {
   const lifetime = timeout === null ? "with no time limit" : `for up to ${formatDuration(timeout)}`;
   return [
     reach("files", workspace.path, "read, and change a private copy; likely secrets are hidden", 2),
+    ...(workspace.outsideHistory ? [reach("files", "git history from outside the workspace", "read", 2)] : []),
     ...mounts.map(({ path }) => reach("files", path, "read; likely secrets are hidden", 2)),
     reach("files", image ? `the image ${image}` : "the host's system directories and toolchains", "read", 0),
     ...revealed(granted, "read, though it is likely a secret", 5),

@@ -14,6 +14,7 @@ export function withPolicyFlags(command: Command, timeout = "1h, but none on a t
     .option("--publish <[host:]port>", "reach a port of the sandbox on the host's loopback; repeatable", append)
     .option("--workspace <dir>", "the directory to work on (default: the current one)")
     .option("--reveal <path>", "show a likely secret in the workspace; repeatable", append)
+    .option("--outside-history", "let git read a repository above the workspace, and borrowed objects")
     .option("--mount <path[:target]>", "show a host path, read-only; repeatable", append)
     .option("--home <name>", "keep a home directory of this name for this project")
     .option("--env <name[=value]>", "set a variable, by default to the host's value; repeatable", append)

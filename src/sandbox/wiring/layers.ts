@@ -163,7 +163,6 @@ export class Layers {
       directory: workspaceOf(this.#directory),
       from: (await restoration?.unpack(scratch)) ?? from,
       exactly: restoration?.memory,
-      enclosingRepository: policy.workspace.path === process.cwd(),
     });
     this.#workspace = workspace;
 

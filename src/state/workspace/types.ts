@@ -6,8 +6,8 @@ export interface WorkspaceOptions extends MountOptions {
   from?: string;
   /** With `from`: that run's processes go on, and so need even git's locks and scratch files. */
   exactly?: boolean;
-  /** Whether to show the git directory of a repository above the workspace, and so its whole history. By default, yes. */
-  enclosingRepository?: boolean;
+  /** Shows the git directory of a repository above the workspace, and the objects that a repository borrows. */
+  outsideHistory?: boolean;
   /** For a directory of the server's, which a client may have filled: where it appears. Nothing in it leads to the host. */
   inside?: string;
   /** The id that owns the workspace inside, on a tier whose files are otherwise as git saw them on the host. */

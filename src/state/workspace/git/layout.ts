@@ -20,6 +20,8 @@ export interface Repository {
   common: string;
   /** The user's own ignore file. */
   excludes?: string;
+  /** The workspace lies below `top` and has tracked files, so the ignore rules above it hold. */
+  encloses?: true;
 }
 
 export interface Layout {
@@ -27,6 +29,8 @@ export interface Layout {
   /** What git needs from outside the workspace. */
   roots: State["roots"];
   notes: string[];
+  /** With `outsideHistory`, there would be more. */
+  withheld?: true;
 }
 
 const textOf = (path: string) => decode(readable(path) ?? Buffer.of()).trim();
@@ -92,7 +96,8 @@ export function ownLayout(top: string): Layout {
   return { repository: isOwn ? repositoryAt(top) : undefined, roots: [], notes: [] };
 }
 
-export async function findLayout(workspace: string, enclosing: boolean): Promise<Layout> {
+/** History from outside holds files from outside, so only `outsideHistory` shows it. */
+export async function findLayout(workspace: string, outsideHistory = false): Promise<Layout> {
   const top = lineage(workspace).find((directory) => existsSync(join(directory, ".git")));
   const repository = top ? repositoryAt(top) : undefined;
   if (!repository) return { roots: [], notes: [] };
@@ -102,10 +107,13 @@ export async function findLayout(workspace: string, enclosing: boolean): Promise
   const notes: string[] = [];
   if (top !== workspace) {
     // A scratch directory is no part of the repository above it, and a home's repository is private.
-    if (!enclosing || isWholeHome(repository.top) || !(await tracksAnythingIn(workspace, repository))) {
+    if (isWholeHome(repository.top) || !(await tracksAnythingIn(workspace, repository))) {
       return { repository, roots, notes };
     }
-    notes.push(`git inside can read the whole history of ${printable(repository.top)}`);
+    repository.encloses = true;
+    const above = printable(repository.top);
+    if (!outsideHistory) return { ...without(`its repository, ${above}, is above the workspace`), withheld: true };
+    notes.push(`git inside can read the whole history of ${above}`);
   }
   if (!isWithin(common, workspace)) {
     const objection = isWithin(workspace, common) ? "it holds the workspace" : objectionTo(common)?.reason;
@@ -118,6 +126,10 @@ export async function findLayout(workspace: string, enclosing: boolean): Promise
   }
   for (const path of alternatesOf(join(common, "objects"))) {
     if ([workspace, common].some((root) => isWithin(path, root) || isWithin(root, path))) continue;
+    if (!outsideHistory) {
+      notes.push(`git may not work inside: this repository borrows objects from ${printable(path)}`);
+      return { repository, roots, notes, withheld: true };
+    }
     roots.push({ path, borrowed: true });
     notes.push(`git inside can read the objects that this repository borrows from ${printable(path)}`);
   }

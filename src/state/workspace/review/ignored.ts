@@ -79,7 +79,7 @@ export async function ignoreRule({ state, contents }: Session, deltas: Delta[], 
 
   // A workspace that the repository above it ignores, or that lies in a home's repository, stands alone.
   const { repository } = state;
-  const isMember = repository && state.roots.some((root) => root.path === repository.common);
+  const isMember = repository && (repository.encloses || state.roots.some((root) => root.path === repository.common));
   const rules = new Map([[state.path, ruleFor(isMember ? repository.top : state.path)]]);
   const nearest = (directory: string): ReturnType<typeof ruleFor> => {
     const rule =

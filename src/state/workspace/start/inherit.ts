@@ -32,7 +32,8 @@ function check(old: Review, state: State, deltas: Delta[]): void {
   if (!ended || (heir && hasState(heir))) throw refusal("its work is in use by a live run", "Wait for that to end.");
   for (const delta of deltas) {
     if (!state.roots.some((root) => isWithin(delta.path, root.path))) {
-      throw refusal(`it changed ${delta.path}, which is no longer part of the workspace`, "Apply or discard it.");
+      const fix = state.repository?.encloses ? "Pass --outside-history" : "Apply or discard it.";
+      throw refusal(`it changed ${delta.path}, which is no longer part of the workspace`, fix);
     }
     const isSecret = lineage(delta.path).some((above) => state.hidden.includes(above));
     if (isSecret && delta.base.type === "file" && delta.next.type === "file" && !old.baseline.isHidden(delta.path)) {

@@ -57,7 +57,8 @@ function maskedBases(directory: string, masks: Masks): State["bases"] {
 /** `options.path` has been admitted, and `options.directory` is real and empty. */
 export async function start(options: WorkspaceOptions): Promise<Start> {
   const { path, directory, inside } = options;
-  const layout = inside ? ownLayout(path) : await findLayout(path, options.enclosingRepository ?? true);
+  const layout = inside ? ownLayout(path) : await findLayout(path, options.outsideHistory);
+  if (layout.withheld && !options.unmounted) layout.notes.push("To let it read all that history: --outside-history");
   const roots = [{ path }, ...layout.roots];
   const paths = roots.map((root) => root.path);
   const isShown = (file: string) => paths.some((root) => isWithin(file, root));

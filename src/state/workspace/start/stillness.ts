@@ -5,6 +5,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { decode, encode } from "../../../bytes.ts";
 import { CofferdamError, errnoOf, messageOf } from "../../../errors.ts";
 import { stateDirectory } from "../../../paths.ts";
+import type { Policy } from "../../../policy/types.ts";
 import { printable } from "../../../text.ts";
 import { findLayout } from "../git/layout.ts";
 import { admit, realOf } from "./places.ts";
@@ -25,10 +26,10 @@ export class Stillness {
   }
 
   /** Covers the mounts, the workspace, and the git directories that are shown with it. */
-  static async of(workspace: string, mounts: string[], onChange: () => void): Promise<Stillness> {
-    const stillness = new Stillness([workspace, ...mounts], onChange);
-    const path = admitWorkspace(workspace);
-    const { roots } = await findLayout(path, workspace === process.cwd());
+  static async of(workspace: Policy["workspace"], mounts: string[], onChange: () => void): Promise<Stillness> {
+    const stillness = new Stillness([workspace.path, ...mounts], onChange);
+    const path = admitWorkspace(workspace.path);
+    const { roots } = await findLayout(path, workspace.outsideHistory);
     const pending = [path, ...roots.map((root) => root.path), ...mounts.map((mount) => admit("mounted", mount))];
     const ours = realOf(stateDirectory());
     for (const directory of pending) {
