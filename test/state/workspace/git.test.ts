@@ -26,6 +26,7 @@ describe.each([
     project.path = join(project.path, place);
     const workspace = await project.run(`git status --short; echo 2 >a; echo >new; ${COMMIT} second`, {
       meanwhile: "touch a; git status",
+      outsideHistory: ["sub", "../clone"].includes(place),
     });
     expect(project.output).toBe("");
     expect(project.host("git log --format=%s")).toBe("first\n");
@@ -35,6 +36,19 @@ describe.each([
     expect(project.host("git reflog -1")).toContain("second");
     expect(existsSync(project.directory)).toBe(false);
   });
+});
+
+test.each([2, 3, 4])("an index of version %i shows with the owner that the files have inside", async (version) => {
+  const long = `${"d".repeat(200)}/`.repeat(20) + "f".repeat(75);
+  const project = Project.repository(
+    FILES,
+    `git update-index --add --cacheinfo 100644,$(git rev-parse :a),${long}
+     ${version > 2 ? "echo >new; git add -N new;" : ""} git update-index --index-version ${version}`,
+  );
+  await project.start({ owner: 4321 });
+  const listing = "git fsck --no-dangling; git ls-files -s";
+  expect(project.inside(listing)).toBe(project.host(listing));
+  expect(project.inside("git ls-files --debug sub/a")).toContain("uid: 4321\tgid: 4321");
 });
 
 test("commits in a submodule of the workspace apply", async () => {
@@ -66,9 +80,29 @@ test.each([
   expect(notes.join()).toContain("does not point back");
 });
 
+test.each([
+  ["above the workspace", "true", "sub"],
+  ["that is borrowed", "git clone -q --shared . ../clone", "../clone"],
+])("history %s shows only when asked for", async (_, layout, place) => {
+  const project = Project.repository(FILES, layout);
+  const path = join(project.path, place);
+  const { roots, notes } = await project.start({ path });
+  expect(roots).toHaveLength(1);
+  expect(notes.join()).toMatch(/not work inside.*--outside-history/);
+  expect((await project.start({ path, outsideHistory: true })).roots).toHaveLength(2);
+});
+
+test("a subdirectory has the ignore rules above it, and its commits continue only with the history", async () => {
+  const project = Project.repository({ ...FILES, ".gitignore": "out\n" });
+  const path = join(project.path, "sub");
+  expect(summary(await (await project.run("echo >out", { path })).changes())).toEqual(["A out ignored"]);
+  await project.run(`echo 2 >a; ${COMMIT} second`, { path, outsideHistory: true });
+  await expect(project.start({ path, from: project.directory })).rejects.toThrow("Pass --outside-history");
+});
+
 test("an untracked directory does not get the repository above it, nor its ignore rules", async () => {
   const project = Project.repository({ ...FILES, ".gitignore": "scratch\n" }, "mkdir scratch");
-  const workspace = await project.run("echo >x", { path: join(project.path, "scratch") });
+  const workspace = await project.run("echo >x", { path: join(project.path, "scratch"), outsideHistory: true });
   expect(workspace.roots).toHaveLength(1);
   expect(summary(await workspace.changes())).toEqual(["A x"]);
 });

@@ -1,10 +1,8 @@
 /** Binds an apply to what a person read, since a live sandbox can rewrite a file between the two. */
 import { sha256 } from "../contents.ts";
+import { modeOf } from "../git/index-file.ts";
 import type { Item, Review } from "../review/review.ts";
 import type { Change } from "../types.ts";
-
-/** Where an index entry keeps its mode. */
-const MODE = 24;
 
 export interface ShownChange extends Change {
   /** Its part of the patch. Empty where a patch cannot show it. */
@@ -17,10 +15,7 @@ async function substanceOf({ contents }: Review, { path, delta, git }: Item): Pr
   if (git) {
     const { directory, index, refs } = git;
     if (path !== `${directory}/index`) return refs.find(({ name }) => path === `${directory}/${name}`)?.next ?? "";
-    return (
-      index?.names.map((name) => [name, index.next.get(name)?.map(({ stat, id }) => [stat.readUInt32BE(MODE), id])]) ??
-      ""
-    );
+    return index?.names.map((name) => [name, index.next.get(name)?.map((entry) => [modeOf(entry), entry.id])]) ?? "";
   }
   if (delta?.next.type !== "file") return delta?.next;
   const hash = await contents.hash(delta.next);

@@ -7,9 +7,10 @@ export type HashName = "sha1" | "sha256";
 export const INDEX_LIMIT = 256 << 20;
 export const SKIP_WORKTREE = 0x4000;
 export const INTENT_TO_ADD = 0x2000;
-export const EXTENDED = 0x4000;
-export const NAME_BITS = 0xfff;
-export const STAT_SIZE = 40;
+const EXTENDED = 0x4000;
+const NAME_BITS = 0xfff;
+const STAT_SIZE = 40;
+const [UID, GID] = [28, 32];
 const LONGEST_NAME = 4096;
 
 export interface IndexEntry {
@@ -28,34 +29,64 @@ export const stageOf = (entry: IndexEntry) => (entry.flags >> 12) & 3;
 export const inIndexOrder = (a: IndexEntry, b: IndexEntry) =>
   a.name < b.name ? -1 : a.name > b.name ? 1 : stageOf(a) - stageOf(b);
 
-function parseEntries(data: Buffer, idSize: number): { entries: IndexEntry[]; link?: Buffer } {
-  const version = data.readUInt32BE(4);
+const idSizeOf = (hash: HashName) => (hash === "sha1" ? 20 : 32);
+
+function unlessMalformed<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof RangeError) return undefined;
+    throw error;
+  }
+}
+
+/**
+ * Calls `visit` with where each entry starts, and gives where the last one ends. An entry's name is that of the one
+ * before, less `dropped` bytes if its version abridges names, and then the bytes `from` up to `to`.
+ */
+function walkEntries(
+  data: Buffer,
+  idSize: number,
+  visit: (start: number, from: number, to: number, dropped?: number) => void,
+): number {
+  const view = new DataView(data.buffer, data.byteOffset, data.length);
+  const version = view.getUint32(4);
   if (data.toString("latin1", 0, 4) !== "DIRC" || version < 2 || version > 4) throw new RangeError("not an index");
-  const entries: IndexEntry[] = [];
   let at = 12;
+  for (let left = view.getUint32(8); left > 0; left--) {
+    const start = at;
+    const flags = view.getUint16(at + STAT_SIZE + idSize);
+    at += STAT_SIZE + idSize + (flags & EXTENDED ? 4 : 2);
+    let dropped: number | undefined;
+    if (version === 4) {
+      do dropped = ((dropped ?? -1) + 1) * 128 + (view.getUint8(at) & 127);
+      while (view.getUint8(at++) & 128);
+    }
+    const length = flags & NAME_BITS;
+    const end = version === 4 || length === NAME_BITS ? data.indexOf(0, at) : at + length;
+    if (data[end] !== 0) throw new RangeError("a broken name");
+    visit(start, at, end, dropped);
+    at = version === 4 ? end + 1 : start + ((end - start + 8) & ~7);
+  }
+  return at;
+}
+
+function parseEntries(data: Buffer, idSize: number): { entries: IndexEntry[]; link?: Buffer } {
+  const entries: IndexEntry[] = [];
   let name = "";
   let nameBytes = 0;
-  for (let left = data.readUInt32BE(8); left > 0; left--) {
-    const start = at;
-    at += STAT_SIZE + idSize;
-    const flags = data.readUInt16BE(at);
-    const extended = flags & EXTENDED ? data.readUInt16BE(at + 2) : 0;
-    at += flags & EXTENDED ? 4 : 2;
-    let dropped = name.length;
-    if (version === 4) {
-      dropped = -1;
-      do dropped = (dropped + 1) * 128 + (data.readUInt8(at) & 127);
-      while (data.readUInt8(at++) & 128);
-    }
-    const end = data.indexOf(0, at);
-    if (end < 0 || dropped > name.length) throw new RangeError("a broken name");
-    name = name.slice(0, name.length - dropped) + data.toString("latin1", at, end);
+  let at = walkEntries(data, idSize, (start, from, to, dropped = name.length) => {
+    const rest = data.toString("latin1", from, to);
+    if (dropped > name.length || rest.includes("\0")) throw new RangeError("a broken name");
+    name = name.slice(0, name.length - dropped) + rest;
     nameBytes += name.length;
     if (name.length > LONGEST_NAME || nameBytes > INDEX_LIMIT) throw new RangeError("too long a name");
-    at = version === 4 ? end + 1 : start + ((end - start + 8) & ~7);
-    const id = data.toString("hex", start + STAT_SIZE, start + STAT_SIZE + idSize);
+    const idEnd = start + STAT_SIZE + idSize;
+    const flags = data.readUInt16BE(idEnd);
+    const extended = flags & EXTENDED ? data.readUInt16BE(idEnd + 2) : 0;
+    const id = data.toString("hex", start + STAT_SIZE, idEnd);
     entries.push({ name, stat: data.subarray(start, start + STAT_SIZE), id, flags: flags & 0xb000, extended });
-  }
+  });
   let link: Buffer | undefined;
   for (let size = 0; at < data.length - idSize; at += 8 + size) {
     size = data.readUInt32BE(at + 4);
@@ -88,8 +119,8 @@ export function parseIndex(
   hash: HashName,
   shared: (name: string) => Buffer | undefined,
 ): IndexEntry[] | undefined {
-  const idSize = hash === "sha1" ? 20 : 32;
-  try {
+  const idSize = idSizeOf(hash);
+  return unlessMalformed(() => {
     const { entries, link } = parseEntries(data, idSize);
     if (!link?.subarray(0, idSize).some(Boolean)) return entries;
     const base = parseEntries(shared(`sharedindex.${link.toString("hex", 0, idSize)}`) ?? Buffer.of(), idSize).entries;
@@ -100,10 +131,22 @@ export function parseIndex(
       replaced.has(n) ? { ...entry, ...entries[used++], name: entry.name } : entry,
     );
     return [...updated.filter((_, n) => !deleted.has(n)), ...entries.slice(used)].sort(inIndexOrder);
-  } catch (error) {
-    if (error instanceof RangeError) return undefined;
-    throw error;
-  }
+  });
+}
+
+/** Gives the entries of one owner another. It changes `data` in place, since parsing a large index would slow a start. */
+export function changeOwner(data: Buffer, hash: HashName, from: { uid: number; gid: number }, id: number) {
+  const view = new DataView(data.buffer, data.byteOffset, data.length);
+  const end = data.length - idSizeOf(hash);
+  return unlessMalformed(() => {
+    const last = walkEntries(data, idSizeOf(hash), (start) => {
+      if (view.getUint32(start + UID) === from.uid) view.setUint32(start + UID, id);
+      if (view.getUint32(start + GID) === from.gid) view.setUint32(start + GID, id);
+    });
+    if (last > end) return undefined;
+    createHash(hash).update(data.subarray(0, end)).digest().copy(data, end);
+    return data;
+  });
 }
 
 /** The host's index in a git directory. */
