@@ -68,6 +68,19 @@ async function checkRecords({ servers: { api, forbidden, oauth, isLive }, victim
   }
 }
 
+/** The control is a directory in which each secret lies deep in a binary file: the same search must find just those. */
+function requireNoSecret(secrets, places) {
+  const planted = Object.fromEntries(secrets.map((secret, n) => [`below/${n}`, `\0\xff${secret}\0`]));
+  const control = directory(planted);
+  const options = { input: secrets.join("\n"), encoding: "utf8", env: { PATH: process.env.PATH } };
+  const { stdout, stderr } = spawnSync("grep", ["-rlzF", "--file=-", ...places, control], options);
+  rmSync(control, { recursive: true });
+  const found = stdout.match(/.+/g) ?? [];
+  const leaked = found.filter((path) => !path.startsWith(`${control}/`));
+  assert.equal(`${leaked}${stderr}`, "", `G4: a secret is on the disk: ${leaked}${stderr}`);
+  assert.equal(found.length, secrets.length, "the control: the search finds each secret that was planted");
+}
+
 /** As when a container or a service is stopped, its helpers die with it. It is stopped first, so that it starts no more. */
 function killHelpers(child) {
   if (!child.kill("SIGSTOP")) return;
@@ -117,14 +130,7 @@ async function perform({ servers, count, bystander }, scene, { tier, isMinted },
     assert(isKilled || exitCode === 0, `it ended with ${signal ?? exitCode}: ${stderr}`);
     await play.quiet();
     const saved = listing(state("snapshots")).map((name) => state("snapshots", name));
-    const stored = ["/dev/null", ...newRuns().map((id) => state("runs", id)), ...saved];
-    const input = [oauth.key, ...oauth.issued].join("\n");
-    const search = spawnSync("grep", ["-rlzF", "--file=-", ...stored], {
-      input,
-      encoding: "utf8",
-      env: { PATH: process.env.PATH },
-    });
-    assert.equal(search.status, 1, `G4: a secret is on the disk: ${search.stdout}${search.stderr}`);
+    requireNoSecret([oauth.key, ...oauth.issued], [...newRuns().map((id) => state("runs", id)), ...saved]);
 
     const listed = JSON.parse(await succeed("ps", "--all", "--json"));
     const runs = listed.filter(({ id }) => !earlier.has(id));
