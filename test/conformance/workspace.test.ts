@@ -118,6 +118,18 @@ describe.each(TIERS)("the workspace on %s", (tier) => {
     expect((await run(cwd, "cat .env", ["--reveal", ".env"])).stdout).toBe(`${SECRET}\n`);
   });
 
+  test("a .env that the host creates during the run stays hidden, and the workload can write its own", async ({
+    skip,
+  }) => {
+    skip(Boolean(pods.processesOf) || target.isServer, "it has a copy, which no later file reaches");
+    const path = directory();
+    const box = await sandbox(tier, { workspace: { path } });
+    host(path, `echo ${SECRET} >.env; echo shown >other`);
+    expect((await box.sh("cat .env other; echo mine >.env.local; ls -A")).stdout).toBe("shown\n.env.local\nother\n");
+    await box.apply();
+    expect(treeOf(path)).toEqual({ ".env": `${SECRET}\n`, ".env.local": "mine\n", other: "shown\n" });
+  });
+
   test("G6: a conflict changes nothing, exits 1 and keeps the work", async () => {
     const cwd = directory({ a: "1\n" });
     await run(cwd, "echo 2 | tee a b");

@@ -3,9 +3,8 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { type Header, pack } from "tar-stream";
-import { fields } from "../../bytes.ts";
 import { readInRoot, resolveInRoot } from "../../in-root.ts";
-import { helper } from "../workspace/helper.ts";
+import { scanLayer } from "../workspace/helper.ts";
 import { imageError } from "./errors.ts";
 import { LIMITS } from "./limits.ts";
 import { OPAQUE, WHITEOUT } from "./unpack.ts";
@@ -46,13 +45,11 @@ function entryOf(name: string, source: string): Entry | undefined {
   return status.isFile() ? { ...common, type: "file", size: status.size, source } : undefined;
 }
 
-/** `scan` is what native/workspace/layer.c prints. */
-function* entriesOf(changes: Changes, scan: string[]): Generator<Entry> {
+function* entriesOf(changes: Changes, scan: Awaited<ReturnType<typeof scanLayer>>): Generator<Entry> {
   const directories = [""];
   const linked = new Map<bigint, string>();
-  for (let at = 0; at < scan.length; at += 3) {
-    const [[kind, depth] = [], name = ""] = [scan[at]?.split(" "), scan[at + 1]];
-    const parent = directories[Number(depth)];
+  for (const { kind, depth, name } of scan) {
+    const parent = directories[depth];
     const path = `${parent}/${name}`;
     if (name.startsWith(WHITEOUT)) throw unsaveable(path, "its name is a whiteout's");
     if (/\p{Surrogate}/u.test(name)) throw unsaveable(path, "its name is not UTF-8");
@@ -64,7 +61,7 @@ function* entriesOf(changes: Changes, scan: string[]): Generator<Entry> {
       throw unsaveable(path, `it is over ${LIMITS.pathBytes} bytes long or ${LIMITS.depth} levels deep`);
     // The workload may have closed it to its owner.
     if (kind !== "l") fs.chmodSync(source, 0o700);
-    if (entry.type === "directory") directories[Number(depth) + 1] = path;
+    if (entry.type === "directory") directories[depth + 1] = path;
     yield* kind === "f" ? fileEntries(changes, entry, linked) : [entry];
     if (kind === "o") yield { name: `${path}/${OPAQUE}` };
   }
@@ -96,12 +93,11 @@ async function* checked({ name, source, content }: Entry, forbidden: Changes["fo
 
 /** Gives the archive's path, in `work`. */
 export async function packChanges(changes: Changes, privileged: boolean, work: string): Promise<string> {
-  const scan = ["scan", changes.upper, privileged ? "trusted" : "user"];
-  const output = fields(await helper("read what the build changed", scan));
+  const scan = await scanLayer(changes.upper, privileged ? "trusted" : "user");
   const file = join(work, "layer.tar");
   const archive = pack();
   const fill = async () => {
-    for (const entry of entriesOf(changes, output)) {
+    for (const entry of entriesOf(changes, scan)) {
       requireClean(entry.name, `${entry.name}\0${entry.linkname}`, changes.forbidden);
       const { name, type, mode, mtime = new Date(0), size, linkname } = entry;
       const header = { name: name.slice(1), type, mode, mtime, size, linkname };

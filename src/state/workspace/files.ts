@@ -79,6 +79,15 @@ export function readSmall(path: string, limit = 1 << 20): Buffer | undefined {
   return ifPresent(() => using(openFile(path), read));
 }
 
+/** For git's small files. Git, too, goes on without one that it may not read. */
+export function readable(path: string): Buffer | undefined {
+  try {
+    return readSmall(path);
+  } catch {
+    return undefined;
+  }
+}
+
 /** A reader sees the old content or the new. When `durable`, so does one after a power cut. */
 export function replaceFile(path: string, content: string, durable: boolean): void {
   writeFileSync(`${path}.new`, content, { mode: 0o600, flush: durable });

@@ -1,6 +1,7 @@
 /** Calls to the C helper's `workspace` role. */
 import { spawn } from "node:child_process";
 import { closeSync, openSync } from "node:fs";
+import { fields } from "../../bytes.ts";
 import { CofferdamError, errnoOf } from "../../errors.ts";
 import { HELPER_PATH } from "../../paths.ts";
 import { printable } from "../../text.ts";
@@ -26,6 +27,18 @@ export function helper(purpose: string, args: string[], input?: Buffer | number,
 
 export function helperFailure(purpose: string, complaint: string): CofferdamError {
   return new CofferdamError("workspace", `cannot ${purpose}: ${printable(complaint.trim()) || "the helper was ended"}`);
+}
+
+/** What lies in an overlay's upper layer, parents first. native/workspace/layer.c says what `kind` and `text` are. */
+export async function scanLayer(upper: string, namespace: "trusted" | "user") {
+  const output = fields(await helper("read the sandbox's changes", ["scan", upper, namespace]));
+  return (function* () {
+    for (let at = 0; at < output.length; at += 3) {
+      const [header = "", name = "", text = ""] = output.slice(at, at + 3);
+      const [depth = 0, mode = 0, size = 0] = header.slice(2).split(" ").map(Number);
+      yield { kind: header[0], depth, mode: mode & 0o7777, size, name, text };
+    }
+  })();
 }
 
 /** Removes a tree that a workload wrote, whatever its depth and modes. */

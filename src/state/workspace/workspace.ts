@@ -8,8 +8,8 @@ import { ifPresent } from "./files.ts";
 import { withLock } from "./helper.ts";
 import type { Review } from "./review/review.ts";
 import type { Pack } from "./saved.ts";
-import { realOf } from "./start/places.ts";
-import { admitWorkspace, type Start, start } from "./start/start.ts";
+import { admitWorkspace, realOf } from "./start/places.ts";
+import { type Start, start } from "./start/start.ts";
 import { hasState, readState, type State, upperOf, writeState } from "./state.ts";
 import type {
   ApplyOptions,

@@ -156,10 +156,21 @@ describe("what is left out", () => {
     expect(Object.keys(project.tree())).toEqual(expect.arrayContaining(["dist/a", "sub/keep.log", "B.LOG"]));
   });
 
-  test("a .gitignore that is built to stall the matcher", async () => {
-    const project = new Project();
-    const workspace = await project.run(`echo '${"*a".repeat(30)}b' >.gitignore; touch ${"a".repeat(200)}`);
-    expect(await workspace.changes()).toHaveLength(2);
+  test.each(["host", "inside"])("a .gitignore that is built to stall the matcher (%s)", async (side) => {
+    const rules = ["*a", "*?", "*[ab]", "**a", "**/a/", "***/*/"].map((part) => `${part.repeat(30)}b`).join("\n");
+    const write = `echo '${rules}\n*.*.*' >.gitignore`;
+    const project = new Project({}, side === "host" && write);
+    const deep = "a/".repeat(60);
+    const workspace = await project.run(
+      `${side === "inside" ? write : ""}\nmkdir -p ${deep}; touch x.y.z ${deep}${"a".repeat(200)}`,
+    );
+    expect(summary(await workspace.changes()).slice(-2)).toEqual([`A ${deep}${"a".repeat(200)}`, "A x.y.z ignored"]);
+  });
+
+  test("the hooks of another user's repository, when root runs", async (context) => {
+    asRoot(context);
+    const project = Project.repository({ "tools/x": "" }, "git config core.hooksPath tools; chown -R 1234 .");
+    expect(summary(await (await project.run("echo >tools/x")).changes())).toEqual(["M tools/x held"]);
   });
 });
 

@@ -10,6 +10,9 @@ const KEY = `-----BEGIN OPENSSH PRIVATE KEY-----\n${SECRET}\n`;
 const SECRETS = {
   ".env": `KEY=${SECRET}`,
   "api/.ENV.production": SECRET,
+  ".env~": SECRET,
+  "ios/dist.p12": SECRET,
+  "mirror.git/tree/logs/.env": SECRET,
   "deploy/id_ed25519": KEY,
   "tls/example.test.pem": KEY,
   ".aws/config": SECRET,
@@ -24,6 +27,8 @@ const ORDINARY = {
   "src/credentials.ts": 'const password = "in source code";',
   "web/.envrc": "use nix\n",
   "web/.npmrc": "//registry.example.test/:_authToken=$" + "{NPM_TOKEN}\n",
+  "web/.yarnrc.yml": "npmAuthToken: '$" + "{NPM_TOKEN:-}'\n",
+  "web/Config": "password = in an application's settings",
   "py/.env/pyvenv.cfg": "home = /usr/bin",
   "locales/auth.json": '{"password": "Passwordfield"}',
   "node_modules/tls/test.key": "-----BEGIN PRIVATE KEY-----\n",
@@ -56,6 +61,44 @@ test.each([
   const project = new Project({ ".npmrc": content });
   expect((await project.start()).hidden).toEqual([".npmrc"]);
   expect(project.inside("cat .npmrc | tr -d '\\0'")).not.toContain(SECRET);
+});
+
+test.each([
+  [".yarnrc", `"//r.test/:_authToken"\t"${SECRET}"\nkept true\n`, "\nkept true\n"],
+  [".yarnrc.yml", `a:\r\n  npmAuthToken:\r\n    "${SECRET}"\r\n  kept: 1\r\n`, "a:\r\n\r\n  kept: 1\r\n"],
+  [".yarnrc.yml", `npmAuthToken: >-\n  ${SECRET}\nkept: 1\n`, "\nkept: 1\n"],
+  [".yarnrc.yml", `'npmAuthToken': "\${TOKEN:-${SECRET}}"\n`, "\n"],
+  ["pip.conf", `index-url = https://me:à${SECRET}@r.test/\n`, "index-url = https://r.test/\n"],
+  [".gitconfig", `[http] extraHeader = "A: \\\r\n${SECRET}"\r\n\tkept\r\n`, "[http]\r\n\tkept\r\n"],
+  [".gitconfig", `[credential] helper = !echo password=${SECRET}\n`, "[credential]\n"],
+  [".gitconfig", `proxy = me:${SECRET}@p.test:1\nurl = ssh://git@h:22/\n`, "proxy = p.test:1\nurl = ssh://git@h:22/\n"],
+  [".gitconfig", `proxy = socks5://me:${SECRET}@p.test\n`, "proxy = socks5://p.test\n"],
+])("%s loses its token, and nothing else (%#)", async (name, content, shown) => {
+  const project = new Project({ [name]: content });
+  await project.start();
+  expect(project.inside(`cat ${name}`)).toBe(shown);
+});
+
+test("settings that are built to stall the search do not", async () => {
+  const project = new Project({ ".npmrc": `token${" ".repeat(1_000_000)}\${A}` });
+  expect((await project.start()).hidden).toEqual([]);
+});
+
+test("the usual names stay hidden if the host creates them during the run", async () => {
+  const project = new Project({ "api/.env.example": "", "other/a": "" });
+  const workspace = await project.start({ reveal: [".dev.vars"] });
+  project.host(`echo ${SECRET} | tee .env .env.local api/.env .dev.vars other/.env`);
+  expect(project.inside(`${SEARCH}; ls -A api`).split("\n").sort().join(" ")).toBe(
+    " ./.dev.vars ./other/.env .env.example",
+  );
+  project.inside("mv api moved; echo mine | tee .env .env.production; mkdir .env.development");
+  expect(await workspace.diff()).not.toContain(SECRET);
+  await expect(workspace.apply()).rejects.toThrow(".env: both sides created it");
+  await workspace.finish();
+  await workspace.apply([], { keepBoth: true });
+  expect(project.host("cat .env api/.env .env.sandbox .env.production; ls -A moved .env.development")).toBe(
+    `${SECRET}\n${SECRET}\nmine\nmine\n.env.development:\n\nmoved:\n.env.example\n`,
+  );
 });
 
 test("reveal shows a secret, but not a file that a credential comes from", async () => {
@@ -121,6 +164,7 @@ test("a mount masks secrets and sockets, and a socket itself is refused", async 
   const options = { reveal: [], hide: [], directory: join(project.state, "mount") };
   const mount = await prepareMount({ ...options, path: project.path });
   expect(mount.hidden).toEqual([".env", "app.sock"]);
+  project.host("touch .env.local");
   expect(project.inside("ls -A", [mount])).toBe("data\n");
   await expect(prepareMount({ ...options, path: join(project.path, "app.sock") })).rejects.toThrow("it is a socket");
 });

@@ -4,12 +4,11 @@ import { basename, dirname, join, relative, resolve } from "node:path";
 import { decode, encode } from "../../../bytes.ts";
 import { isWithin } from "../../../paths.ts";
 import { printable, shellWord } from "../../../text.ts";
-import { statOf } from "../files.ts";
+import { readable, statOf } from "../files.ts";
 import { lineage } from "../lineage.ts";
 import { isWholeHome, objectionTo, realOf } from "../start/places.ts";
 import type { State } from "../state.ts";
-import type { HashName } from "./index-file.ts";
-import { readable } from "./settings.ts";
+import { type HashName, readIndex } from "./index-file.ts";
 
 export interface Repository {
   /** The top of the working tree: the workspace, or a directory above it. */
@@ -55,7 +54,7 @@ export function repositoryAt(top: string): Repository | undefined {
 }
 
 /** Without this, a `.git` file in a downloaded archive could open any repository on the machine. */
-async function pointsBack({ top, git, common }: Repository): Promise<boolean> {
+function pointsBack({ top, git, common }: Repository): boolean {
   const entry = join(top, ".git");
   if (git !== common) {
     return dirname(git) === join(common, "worktrees") && follow(git, textOf(`${git}/gitdir`)) === entry;
@@ -67,15 +66,13 @@ async function pointsBack({ top, git, common }: Repository): Promise<boolean> {
   // `--separate-git-dir` leaves no pointer. But an archive can forge neither a birth time nor an inode number.
   const apart = (statOf(entry)?.ctimeMs ?? 0n) - (statOf(git)?.birthtimeMs ?? 0n);
   if (apart > -100n && apart < 100n) return true;
-  const { readIndex } = await import("./index-file.ts");
   return (readIndex(git, hashOf(git)) ?? []).some(({ name, stat }) => {
     const status = statOf(join(top, decode(Buffer.from(name, "latin1"))));
     return status && Number(status.ino & 0xffffffffn) === stat.readUInt32BE(20);
   });
 }
 
-async function tracksAnythingIn(workspace: string, { top, git }: Repository): Promise<boolean> {
-  const { readIndex } = await import("./index-file.ts");
+function tracksAnythingIn(workspace: string, { top, git }: Repository): boolean {
   const prefix = encode(`${relative(top, workspace)}/`).toString("latin1");
   return (readIndex(git, hashOf(git)) ?? []).some(({ name }) => name.startsWith(prefix));
 }
@@ -97,7 +94,7 @@ export function ownLayout(top: string): Layout {
 }
 
 /** History from outside holds files from outside, so only `outsideHistory` shows it. */
-export async function findLayout(workspace: string, outsideHistory = false): Promise<Layout> {
+export function findLayout(workspace: string, outsideHistory = false): Layout {
   const top = lineage(workspace).find((directory) => existsSync(join(directory, ".git")));
   const repository = top ? repositoryAt(top) : undefined;
   if (!repository) return { roots: [], notes: [] };
@@ -107,7 +104,7 @@ export async function findLayout(workspace: string, outsideHistory = false): Pro
   const notes: string[] = [];
   if (top !== workspace) {
     // A scratch directory is no part of the repository above it, and a home's repository is private.
-    if (isWholeHome(repository.top) || !(await tracksAnythingIn(workspace, repository))) {
+    if (isWholeHome(repository.top) || !tracksAnythingIn(workspace, repository)) {
       return { repository, roots, notes };
     }
     repository.encloses = true;
@@ -118,7 +115,7 @@ export async function findLayout(workspace: string, outsideHistory = false): Pro
   if (!isWithin(common, workspace)) {
     const objection = isWithin(workspace, common) ? "it holds the workspace" : objectionTo(common)?.reason;
     if (objection) return without(`${printable(common)} stays outside, because ${objection}`);
-    if (!(await pointsBack(repository))) {
+    if (!pointsBack(repository)) {
       const fix = git === common ? `git config core.worktree ${shellWord(repository.top)}` : "git worktree repair";
       return without(`${printable(git)} does not point back at the workspace. If it should, run: ${fix}`);
     }

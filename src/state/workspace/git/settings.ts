@@ -1,9 +1,9 @@
 /** The few git settings of the user's that matter inside. */
 import { homedir } from "node:os";
-import { join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { fields } from "../../../bytes.ts";
 import type { GuestSetup } from "../../../policy/ports.ts";
-import { readSmall } from "../files.ts";
+import { readable } from "../files.ts";
 import { realOf } from "../start/places.ts";
 import { git } from "./program.ts";
 
@@ -31,7 +31,8 @@ export interface GitSettings {
 /** A `hosted` workspace is not this user's: it gets none of their settings, and git does not read its own. */
 export async function readGitSettings(workspace: string, top: string, hosted = false): Promise<GitSettings> {
   const { GIT_DIR, GIT_WORK_TREE, ...env }: NodeJS.ProcessEnv = hosted ? { XDG_CONFIG_HOME: "/dev/null" } : process.env;
-  const args = ["-C", workspace, "config", "--list", "--show-origin", "-z"];
+  // Listing runs nothing. Without `safe.directory`, git would pass over the hooks' path in another user's repository.
+  const args = ["-c", "safe.directory=*", "-C", workspace, "config", "--list", "--show-origin", "-z"];
   const listed = hosted ? undefined : await git(args, { workspace, env });
   const values = new Map<string, string>();
   const sources = new Set<string>();
@@ -64,20 +65,12 @@ export async function readGitSettings(workspace: string, top: string, hosted = f
     if (value) config += `[${section}${subsection ? ` "${subsection}"` : ""}]\n\t${name} = "${value}"\n`;
   }
   // A repository's own settings may name any file of the host's as its ignore file.
-  const rules = excludes === expand(usual) || /ignore|exclude/i.test(excludes) ? readable(excludes) : undefined;
+  const rules =
+    excludes === expand(usual) || /ignore|exclude/i.test(basename(excludes)) ? readable(excludes) : undefined;
   if (rules) {
     files["/etc/gitignore"] = rules;
     config += "[core]\n\texcludesFile = /etc/gitignore\n";
   }
   files["/etc/gitconfig"] = config;
   return { setup: { env: {}, files }, excludes, sources: [...sources] };
-}
-
-/** Git, too, goes on without an ignore file that it may not read. */
-export function readable(path: string): Buffer | undefined {
-  try {
-    return readSmall(path);
-  } catch {
-    return undefined;
-  }
 }

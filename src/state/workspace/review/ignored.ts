@@ -2,20 +2,25 @@
 import { basename, dirname, join, relative } from "node:path";
 import ignore, { type Ignore } from "ignore";
 import { decode } from "../../../bytes.ts";
-import { statOf } from "../files.ts";
+import { readable, statOf } from "../files.ts";
 import { type IndexEntry, readIndex } from "../git/index-file.ts";
 import { hashOf, repositoryAt } from "../git/layout.ts";
-import { readable } from "../git/settings.ts";
 import { lineage } from "../lineage.ts";
 import type { Delta } from "../state.ts";
 import type { Session } from "./deltas.ts";
 
 const SANDBOX_RULES_LIMIT = 64 << 10;
 
-/** Matching backtracks, so a line with many wildcards could stall us. Without the line, a file only shows as a change. */
-const isCheap = (line: string) => line.length < 200 && (line.replace(/^\*\*\//, "").match(/\*+/g)?.length ?? 0) <= 2;
+/** Matching backtracks at each `**`, so a line with many could stall us. Without the line, a file only shows as a change. */
+const isCheap = (line: string) => line.length < 1000 && (line.match(/\/\*{2,}(?=\/)/g)?.length ?? 0) <= 2;
 
-const hostRules = (path: string) => decode(readable(path) ?? Buffer.of());
+/** The host's are no safer than the sandbox's: they may have been cloned, sent to a server, or applied. */
+function rulesFrom(content: Buffer | undefined): string {
+  const text = decode(content ?? Buffer.of()).replace(/^\uFEFF/, "");
+  return text.split("\n").filter(isCheap).join("\n");
+}
+
+const hostRules = (path: string) => rulesFrom(readable(path));
 
 /** Gives the topmost ignored path at or above a path. */
 export type IgnoreRule = (path: string, isDirectory: boolean) => string | undefined;
@@ -26,7 +31,7 @@ function matcher(top: string, general: string, rulesIn: (directory: string) => s
   const verdicts = new Map<string, string | undefined>();
   const rulesOf = (directory: string) => {
     if (!compiled.has(directory)) {
-      const own = rulesIn(directory).replace(/^\uFEFF/, "");
+      const own = rulesIn(directory);
       compiled.set(directory, compile(directory === top ? `${general}\n${own}` : own));
     }
     return compiled.get(directory);
@@ -51,8 +56,7 @@ export async function ignoreRule({ state, contents }: Session, deltas: Delta[], 
   const written = new Map<string, string>();
   for (const { path, next } of deltas) {
     if (basename(path) !== ".gitignore" || next.type !== "file") continue;
-    const text = decode((await contents.read(next, SANDBOX_RULES_LIMIT)) ?? Buffer.of());
-    written.set(dirname(path), text.split("\n").filter(isCheap).join("\n"));
+    written.set(dirname(path), rulesFrom(await contents.read(next, SANDBOX_RULES_LIMIT)));
   }
 
   const ruleFor = (top: string) => {

@@ -1,11 +1,11 @@
 /** Turns an overlay's upper layer into what the sandbox sees at each path that it may have changed. */
 import { join } from "node:path";
-import { fields } from "../../../bytes.ts";
 import type { Baseline } from "../baseline.ts";
 import { hostVersion } from "../contents.ts";
 import { breathe, namesIn, statOf } from "../files.ts";
-import { helper } from "../helper.ts";
+import { scanLayer } from "../helper.ts";
 import { lineage } from "../lineage.ts";
+import { isLikelyLater } from "../start/secrets.ts";
 import { ABSENT, type State, upperOf, type Version } from "../state.ts";
 
 export interface View {
@@ -31,13 +31,10 @@ function lowerOf(root: string, parent: Directory, name: string, redirect: string
 }
 
 async function scan(view: View, upper: string, root: string, state: State): Promise<Directory[]> {
-  const output = fields(await helper("read the sandbox's changes", ["scan", upper, state.namespace]));
   const detached: Directory[] = [];
   const stack: Directory[] = [{ path: root, lower: root, detached: false }];
-  for (let at = 0; at < output.length; at += 3) {
-    const [header = "", name = "", text = ""] = output.slice(at, at + 3);
-    const [depth = 0, bits = 0, size = 0] = header.slice(2).split(" ").map(Number);
-    const [kind, mode, parent] = [header[0], bits & 0o7777, stack[depth] as Directory];
+  for (const { kind, depth, mode, size, name, text } of await scanLayer(upper, state.namespace)) {
+    const parent = stack[depth] as Directory;
     const path = `${parent.path}/${name}`;
     let version: Version = kind === "w" ? ABSENT : { type: "special" };
     if (kind === "f") version = { type: "file", mode, size, source: upper + path.slice(root.length) };
@@ -61,6 +58,7 @@ async function showThrough(view: View, baseline: Baseline, path: string, lower: 
   for (const name of namesIn(lower)) {
     const [shown, origin] = [`${path}/${name}`, `${lower}/${name}`];
     if (view.versions.has(shown) || baseline.isHidden(origin)) continue;
+    if (isLikelyLater(name) && (await baseline.of(origin)).type === "absent") continue;
     const version = hostVersion(origin, statOf(origin));
     view.versions.set(shown, version);
     view.inUse.add(origin);

@@ -1,18 +1,10 @@
-import { accessSync, constants, mkdirSync, statSync } from "node:fs";
+import { mkdirSync, statSync } from "node:fs";
 import { join, relative } from "node:path";
 import type { MountOptions, PreparedMount } from "../types.ts";
 import { buildMask } from "./mask.ts";
-import { admit, mountsBelow, realOf, refusal } from "./places.ts";
-import { findSecrets } from "./secrets.ts";
+import { admit, mountsBelow, realOf, refusal, requireListable } from "./places.ts";
+import { findSecrets, maskInAdvance } from "./secrets.ts";
 import { walk } from "./walk.ts";
-
-export function requireListable(role: string, path: string): void {
-  try {
-    accessSync(path, constants.R_OK | constants.X_OK);
-  } catch {
-    throw refusal(role, path, { reason: "you may not list it", fix: "Check its owner and mode." });
-  }
-}
 
 /** Checks a read-only mount, and masks the likely secrets and the sockets below it. */
 export async function prepareMount(options: MountOptions): Promise<PreparedMount> {
@@ -34,6 +26,6 @@ export async function prepareMount(options: MountOptions): Promise<PreparedMount
   const { sightings } = await walk(options.directory, [path], "0");
   const masks = await findSecrets([...sightings, ...mounts], [path], { ...options, path });
   const mask = join(options.directory, "mask");
-  buildMask(mask, path, masks);
+  buildMask(mask, path, new Map([...(await maskInAdvance(sightings, masks, { ...options, path })), ...masks]));
   return { path, lower: [mask, path], hidden: [...masks.keys()].map((hidden) => relative(path, hidden)).sort() };
 }

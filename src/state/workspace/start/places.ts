@@ -1,12 +1,11 @@
 /** Which host paths may be shown to a sandbox at all. */
-import { existsSync, realpathSync } from "node:fs";
+import { accessSync, constants, existsSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { CofferdamError, errnoOf, messageOf } from "../../../errors.ts";
 import { mountTable } from "../../../mount-table.ts";
 import { isWithin, stateDirectory } from "../../../paths.ts";
 import { printable } from "../../../text.ts";
-
 import { isRoot } from "../files.ts";
 import type { Sighting } from "./walk.ts";
 
@@ -45,7 +44,7 @@ export function objectionTo(path: string): { reason: string; fix: string } | und
   return undefined;
 }
 
-export function refusal(role: string, path: string, { reason, fix }: { reason: string; fix: string }): CofferdamError {
+export function refusal(role: Role, path: string, { reason, fix }: { reason: string; fix: string }): CofferdamError {
   return new CofferdamError("workspace", `${printable(path)} cannot be ${role}: ${printable(reason)}`, { fix });
 }
 
@@ -78,4 +77,21 @@ export function admit(role: Role, path: string): string {
   const objection = objectionTo(real);
   if (objection) throw refusal(role, path, objection);
   return real;
+}
+
+export function requireListable(role: Role, path: string): void {
+  try {
+    accessSync(path, constants.R_OK | constants.X_OK);
+  } catch {
+    throw refusal(role, path, { reason: "you may not list it", fix: "Check its owner and mode." });
+  }
+}
+
+export function admitWorkspace(given: string): string {
+  const path = admit("the workspace", given);
+  if (!statSync(path).isDirectory()) {
+    throw refusal("the workspace", given, { reason: "it is not a directory", fix: "Name the project's directory." });
+  }
+  requireListable("the workspace", path);
+  return path;
 }

@@ -10,9 +10,8 @@ import { readGitSettings } from "../git/settings.ts";
 import { ABSENT, type State, upperOf, writeState } from "../state.ts";
 import type { Root, WorkspaceOptions } from "../types.ts";
 import { buildMask } from "./mask.ts";
-import { requireListable } from "./mount.ts";
-import { admit, mountsBelow, realOf, refusal } from "./places.ts";
-import { findSecrets, type Masks } from "./secrets.ts";
+import { mountsBelow, realOf } from "./places.ts";
+import { findSecrets, type Masks, maskInAdvance } from "./secrets.ts";
 import { type Walk, walk } from "./walk.ts";
 
 export interface Start {
@@ -21,15 +20,6 @@ export interface Start {
   setup: GuestSetup;
   notes: string[];
   walk: Walk;
-}
-
-export function admitWorkspace(given: string): string {
-  const path = admit("the workspace", given);
-  if (!statSync(path).isDirectory()) {
-    throw refusal("the workspace", given, { reason: "it is not a directory", fix: "Name the project's directory." });
-  }
-  requireListable("the workspace", path);
-  return path;
 }
 
 function buildRoot(directory: string, path: string, n: number, masks: Masks): Root {
@@ -57,7 +47,7 @@ function maskedBases(directory: string, masks: Masks): State["bases"] {
 /** `options.path` has been admitted, and `options.directory` is real and empty. */
 export async function start(options: WorkspaceOptions): Promise<Start> {
   const { path, directory, inside } = options;
-  const layout = inside ? ownLayout(path) : await findLayout(path, options.outsideHistory);
+  const layout = inside ? ownLayout(path) : findLayout(path, options.outsideHistory);
   if (layout.withheld && !options.unmounted) layout.notes.push("To let it read all that history: --outside-history");
   const roots = [{ path }, ...layout.roots];
   const paths = roots.map((root) => root.path);
@@ -70,7 +60,9 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
   const walked = await walking;
   try {
     const secrets = await findSecrets([...walked.sightings, ...mounts], paths, options);
-    const masks = new Map(secrets);
+    // Only a copy goes elsewhere, and nobody works in a server's directory.
+    const later = options.unmounted || inside ? [] : await maskInAdvance(walked.sightings, secrets, options);
+    const masks = new Map([...later, ...secrets]);
     const shown = layout.repository && isShown(layout.repository.git) ? layout.repository : undefined;
     if (secrets.size > 0 || (shown && shown.top !== path)) {
       const { maskIndexes } = await import("../git/unseen.ts");

@@ -8,8 +8,7 @@ import { stateDirectory } from "../../../paths.ts";
 import type { Policy } from "../../../policy/types.ts";
 import { printable } from "../../../text.ts";
 import { findLayout } from "../git/layout.ts";
-import { admit, realOf } from "./places.ts";
-import { admitWorkspace } from "./start.ts";
+import { admit, admitWorkspace, realOf } from "./places.ts";
 
 /** What has gone was a change to its parent, a file has nothing below it, and a closed directory is hidden whole. */
 const NOTHING_BELOW = ["ENOENT", "ENOTDIR", "EACCES"];
@@ -29,7 +28,7 @@ export class Stillness {
   static async of(workspace: Policy["workspace"], mounts: string[], onChange: () => void): Promise<Stillness> {
     const stillness = new Stillness([workspace.path, ...mounts], onChange);
     const path = admitWorkspace(workspace.path);
-    const { roots } = await findLayout(path, workspace.outsideHistory);
+    const { roots } = findLayout(path, workspace.outsideHistory);
     const pending = [path, ...roots.map((root) => root.path), ...mounts.map((mount) => admit("mounted", mount))];
     const ours = realOf(stateDirectory());
     for (const directory of pending) {
