@@ -2,7 +2,7 @@ import type { Action } from "../policy/actions.ts";
 
 const MOST = { actions: 100, input: 4096 };
 
-/** An action as the log holds it. A large `input` is left out, and `inputSize` says so. */
+/** An action as the log holds it. `inputSize` says that `input` is not whole: it was large, or held a likely secret. */
 export type LoggedAction = Action & { inputSize?: number };
 
 export function loggable(actions: Action[]): LoggedAction[] {

@@ -5,6 +5,7 @@ import { CofferdamError, messageOf } from "../errors.ts";
 import type { EventInput, RunEvent } from "./events.ts";
 import { FOLD, Folder } from "./fold.ts";
 import { chain, encodeHead, type Head, headPath, LOG_VERSION, logPath, signingKey } from "./head.ts";
+import { redact } from "./redact.ts";
 
 /** A signature costs as much as a request, so allowed traffic shares one. Anything else is signed at once. */
 const SIGN_WITHIN_MS = 100;
@@ -161,6 +162,7 @@ export class EventLog {
     const { type, parent = this.parent } = input;
     const event: RunEvent = { seq: head.seq + 1, time: new Date().toISOString(), run: head.run, type, parent };
     for (const name in input) if (!(name in event)) event[name] = input[name];
+    redact(event);
     const text = JSON.stringify(event);
     const hash = chain(head.hash, text);
     const line = `${text.slice(0, -1)},"hash":"${hash}"}\n`;

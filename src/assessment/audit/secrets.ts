@@ -1,40 +1,9 @@
 /** Tells a secret from a setting, and keeps what looks like one out of our output. */
+import { INLINE_PASSWORD, isSecretByName, isSecretName, PLACEHOLDER, TOKEN } from "../../evidence/secrets.ts";
 import type { Place, Workload, Written } from "./model.ts";
 import { concealed, hasConcealed, hasUnknown, shown, withoutStandIns } from "./values.ts";
 
-const TOKEN = new RegExp(
-  [
-    /gh[pousr]_[A-Za-z\d]{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}/,
-    /sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|xox[abeprs]-[\w-]{10,}/,
-    /(?:AKIA|ASIA)[A-Z\d]{16}|AIza[\w-]{30,}|(?:hf|npm|gsk)_[A-Za-z\d]{30,}|(?:pypi-|hvs\.|dckr_pat_)[\w-]{24,}/,
-    /(?<![_-])eyJ[\w-]{8,2000}\.eyJ[\w.-]{8,}|Bearer [\w.~+/-]{16,}|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[\s\S]*/,
-  ]
-    .map(({ source }) => `(?<![A-Za-z\\d])(?:${source})`)
-    .join("|"),
-  "g",
-);
-const INLINE_PASSWORD =
-  /(?<=:\/\/[^\s/:@]{0,200}:)[^\s/@]{1,500}(?=@)|(?<=[;?&, ](?:password|pwd|token|api_?key)=)[^\s;&,]+/gi;
-
-const SECRET_WORD =
-  "(PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|(API|ACCESS|SECRET|PRIVATE|ENCRYPTION|SIGNING|MASTER|ADMIN|AUTH|APP)_?KEY)";
-const SURELY = new RegExp(`${SECRET_WORD}$|(^|_)(PASS|PAT|CREDENTIALS?|SECRET_KEY_BASE)$|_PWD?$`);
-const PERHAPS = new RegExp(`${SECRET_WORD}S?_|(^|_)(KEY|AUTH|AUTHORIZATION|SALT)$`);
-const ABOUT_ONE = /_(FILE|PATH|DIR|URL|URI|NAME|ID|ARN|REF|ENDPOINT|HOST|HEADER)$|PUBLIC|PUBLISHABLE|GPG_KEY|TOKENIZER/;
-
-const SETTING = /^(true|false|yes|no|on|off|none|null|required|optional|enabled|disabled|\d{1,3})$/i;
-const PLACEHOLDER =
-  /^(<.*>|\[.*\]|\{.*\}|\$[({]?\w+[)}]?|%\w+%|[x*.…_-]+)$|^your|your[_-]|[_-]here$|\.\.\.$|placeholder/i;
-const REFERENCE = /^(~|\.{0,2})(\/[\w.@-]{1,24})+\/?$|^[a-z][a-z\d+]*:\/\/|^(vault|arn):/;
-
-const normal = (name: string) =>
-  name
-    .slice(0, 200)
-    .replace(/([a-z])([A-Z])/g, "$1_$2")
-    .replace(/\W/g, "_")
-    .toUpperCase();
-
-export const isSecretName = (name: string) => SURELY.test(normal(name)) && !ABOUT_ONE.test(normal(name));
+export { isSecretName };
 
 const isReal = (value: string) => !hasUnknown(value) && !PLACEHOLDER.test(value);
 
@@ -42,10 +11,7 @@ const isReal = (value: string) => !hasUnknown(value) && !PLACEHOLDER.test(value)
 export function isSecret(name: string, value: string): boolean {
   if (hasConcealed(value) || value.search(TOKEN) >= 0 || value.match(INLINE_PASSWORD)?.some(isReal)) return true;
   const start = value.trim().slice(0, 500);
-  if (!start || !isReal(start) || SETTING.test(start) || REFERENCE.test(start)) return false;
-  if (isSecretName(name)) return true;
-  const looksRandom = /^\S{16,}$/.test(start) && /\d/.test(start) && /[a-z]/i.test(start);
-  return looksRandom && PERHAPS.test(normal(name)) && !ABOUT_ONE.test(normal(name));
+  return !hasUnknown(start) && isSecretByName(name, start);
 }
 
 /** What a variable expands to. */
