@@ -1,12 +1,15 @@
 /** Every gate's way to a verdict: the decision, its event, and a person's answer where the policy asks for one. */
 import type { Recorder } from "../evidence/events.ts";
 import type { Action, Authorize, Question, Ruling, Verdict } from "../policy/actions.ts";
+import { Recent } from "../recent.ts";
+import { type Asked, digestOf, together } from "./approvals/asked.ts";
 import type { Hold } from "./approvals/index.ts";
 import type { Decider } from "./decider.ts";
 import { loggable } from "./loggable.ts";
-import type { Mark, SharedMarks } from "./marks.ts";
+import { isTwoWay, type Mark, type SharedMarks } from "./marks.ts";
+import { strictest } from "./rules/rulings.ts";
 
-const STRICTNESS = { allow: 0, ask: 1, deny: 2 };
+const MOST_CARRIED = 1000;
 const SHARED = "a run with the same home or MCP client has it";
 
 export class Authorizer {
@@ -16,6 +19,8 @@ export class Authorizer {
   readonly #shared: SharedMarks | undefined;
   /** Each decides again on something that is under way. */
   readonly #ongoing = new Set<() => void>();
+  /** By the event that approved a request: the digest of what it carries, until its gate asks about that. */
+  readonly #carried = new Recent<number | undefined, string>(MOST_CARRIED);
 
   constructor(decider: Decider, hold: (hold: Hold) => Promise<Verdict>, record: Recorder, shared?: SharedMarks) {
     this.#decider = decider;
@@ -67,9 +72,7 @@ export class Authorizer {
 
   #decide({ actions, prior }: Question): Ruling {
     this.#catchUp();
-    return actions
-      .map((action) => this.#decider.decide(action, prior, actions))
-      .reduce((worst, ruling) => (STRICTNESS[ruling.effect] > STRICTNESS[worst.effect] ? ruling : worst));
+    return strictest(actions.map((action) => this.#decider.decide(action, prior, actions)));
   }
 
   #log({ actions, target, event }: Question, decision: Ruling["effect"], reason: string, parent?: number): number {
@@ -78,13 +81,38 @@ export class Authorizer {
 
   async #ask(question: Question, reason: string): Promise<Verdict> {
     const { actions, target, signal, deadline } = question;
-    const shown = await question.shown();
+    const own = { actions, target, reason, shown: await question.shown() };
+    const inner = await this.#carriedBy(question);
     const parent = this.#log(question, "ask", reason, question.parent);
-    const answer = await this.#hold({ actions, target, shown, reason, parent, signal, deadline });
-    // The run may have read something while it waited, for which a rule now denies this.
+    const answer =
+      this.#approvedWithRequest(own, question.parent, parent) ??
+      (await this.#hold({ ...(inner ? together(inner, own) : own), parent, signal, deadline }));
+    if (!answer.allowed) return this.#conclude(question, answer);
+    // The run may have read something while it waited, of which the person was not told.
     const now = this.#decide(question);
-    const denied = answer.allowed && now.effect === "deny";
-    return this.#conclude(question, denied ? { ...answer, allowed: false, reason: now.reason } : answer);
+    if (now.effect === "deny") return this.#conclude(question, { ...answer, allowed: false, reason: now.reason });
+    if (now.effect === "ask" && now.reason !== reason && actions.some(isTwoWay)) return this.#ask(question, now.reason);
+    if (inner) this.#carried.set(answer.seq, digestOf(inner));
+    return this.#conclude(question, answer);
+  }
+
+  /** What it carries that would be held in its turn. One prompt shows both, so that nobody is asked twice. */
+  async #carriedBy({ carries }: Question): Promise<Asked | undefined> {
+    const question = await carries?.();
+    if (!question) return undefined;
+    const { actions, target } = question;
+    const { effect, reason } = this.#decide(question);
+    return effect === "ask" ? { actions, target, reason, shown: await question.shown() } : undefined;
+  }
+
+  /** Once, and only for just what was shown. `grant` is the event that the question follows. */
+  #approvedWithRequest(asked: Asked, grant: number | undefined, parent: number): Verdict | undefined {
+    const digest = this.#carried.get(grant);
+    this.#carried.delete(grant);
+    if (digest === undefined || digest !== digestOf(asked)) return undefined;
+    const reason = "it was approved with its request";
+    const event = { type: "approval", decision: "allow", target: asked.target, via: "grant" } as const;
+    return { allowed: true, reason, seq: this.#record({ ...event, reason, grant, parent }) };
   }
 
   #conclude(question: Question, verdict: Verdict): Verdict {

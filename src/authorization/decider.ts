@@ -7,6 +7,7 @@ import { MARKS, type Mark, Marks } from "./marks.ts";
 import { defaultRuling } from "./rules/defaults.ts";
 import { ruleMatches } from "./rules/match.ts";
 import { EFFECTS, ruledBy, strictest } from "./rules/rulings.ts";
+import { getsAround } from "./rules/tunnels.ts";
 
 export type { Mark };
 
@@ -27,6 +28,8 @@ export interface Decider {
   readonly marks: readonly Mark[];
 }
 
+const UNREAD =
+  "which cannot see inside this connection. Bind a postgres or ssh credential to it, or give the rule another host";
 const CHANGED: Ruling = { effect: "ask", reason: "the tool's definition has changed since it was accepted" };
 
 /** `inherited` are the marks of the run whose files or memory this one starts from. */
@@ -48,6 +51,12 @@ export async function createDecider(policy: Policy, run: string, inherited: read
     } else {
       for (const { rule, ruling } of rules) {
         if (ruleMatches(rule, action, ruling.effect === "allow" ? "surely" : "might")) rulings.push(ruling);
+      }
+    }
+    if (action.kind === "connect") {
+      for (const { rule, ruling } of rules) {
+        if (ruling.effect === "allow" || getsAround(policy, rule, action) !== "does") continue;
+        rulings.push({ ...ruling, reason: `${ruling.reason}, ${UNREAD}` });
       }
     }
     if (cedar) rulings.push(...cedar.rulings(action, read));

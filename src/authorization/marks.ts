@@ -1,12 +1,11 @@
 /** What a run has read, and what may therefore no longer leave it unasked. */
 import type { Action, Ruling } from "../policy/actions.ts";
 import { isShortRule, type Source } from "../policy/authorization/index.ts";
-import { postgresOf } from "../policy/credentials/index.ts";
 import { type HostRule, matches } from "../policy/egress/index.ts";
 import { pathMayMatch, pathSurelyMatches } from "../policy/egress/path.ts";
-import type { Destination } from "../policy/ports.ts";
 import type { Policy } from "../policy/types.ts";
 import { isAt, ruleMatches } from "./rules/match.ts";
+import { isGatedDatabase } from "./rules/tunnels.ts";
 
 export const MARKS = ["untrusted", "sensitive"] as const;
 export type Mark = (typeof MARKS)[number];
@@ -21,14 +20,6 @@ const HELD: Ruling = {
   effect: "ask",
   reason: "the run has read untrusted and sensitive sources, and this can send data out",
 };
-
-/** Whether the gateway reads each statement on connections to here. */
-export function isGatedDatabase({ credentials }: Policy, destination: Destination): boolean {
-  return Object.values(credentials).some(
-    (credential) =>
-      postgresOf(credential) && credential.hosts.some((rule) => "tcp" in rule && matches(rule, destination)),
-  );
-}
 
 function mightFetch(rule: HostRule, action: Action): boolean {
   if (action.kind === "connect") return isAt(rule, action);
@@ -55,7 +46,7 @@ function surelyStays(rule: Source, action: Action): boolean {
 }
 
 /** Whether it can send on what it reads, before another decision is made. */
-function isTwoWay(action: Action): boolean {
+export function isTwoWay(action: Action): boolean {
   return action.kind === "http" ? action.methods.includes("WEBSOCKET") : ["connect", "sql"].includes(action.kind);
 }
 

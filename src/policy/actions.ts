@@ -76,6 +76,8 @@ export interface Question {
    * body. A grant is bound to it, and it is never logged. It is called only when the action is held.
    */
   shown(): Record<string, string> | Promise<Record<string, string>>;
+  /** What a protocol's gate will ask about next, such as the call in a request. It is called after `shown`. */
+  carries?(): Promise<Question | undefined>;
   /** The event that caused it. */
   parent?: number;
   /** Fires when whoever asked has gone. */

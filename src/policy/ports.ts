@@ -1,6 +1,6 @@
 /** The types through which layers meet. No layer imports another: `sandbox` hands each one what it needs. */
 import type { Duplex, Readable, Transform } from "node:stream";
-import type { Action, Authorize, Ruling } from "./actions.ts";
+import type { Action, Authorize, Question, Ruling } from "./actions.ts";
 
 /** A canonical host name (lower case, ASCII, no trailing dot) and a port. */
 export interface Destination {
@@ -147,6 +147,8 @@ export interface AuthorizationPort {
   authorize: Authorize;
   /** Undefined for a request that speaks no protocol with a gate of its own. */
   gateFor(request: HttpRequest): ((gated: GatedRequest) => Promise<Admission>) | undefined;
+  /** The question that its gate will put, if any. It logs and changes nothing. */
+  carriedBy(request: HttpRequest, body: Buffer): Promise<Question | undefined>;
   /** Calls back, once, if what was allowed would no longer be. Gives the function that stops that. */
   whileAllowed(action: Action, prior: Ruling, withdrawn: (reason: string) => void): () => void;
 }

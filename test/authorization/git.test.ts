@@ -96,6 +96,18 @@ test("a large push is streamed after its approval, and rejected in git's terms w
   expect(server.branches()).toContain("main large");
 });
 
+test("a push whose request is held too is put to a person once, with its refs", async () => {
+  const server = await forge();
+  const egress = { ...server.egress, ask: [`POST ${server.authority}/acme/app.git/git-receive-pack`] };
+  const [asked, answers] = [[], [false, true]];
+  const box = await cloned(server, { egress }, ({ shown }) => asked.push(shown) && answers.shift());
+  expect((await box.sh("git push")).exitCode).toBe(1);
+  expect((await box.sh("git push")).exitCode).toBe(0);
+  const both = { refs: expect.stringContaining("update refs/heads/main"), request: expect.stringContaining("POST") };
+  expect(asked).toMatchObject([both, both]);
+  expect(server.branches()).toContain("main second");
+});
+
 test("a signed push is judged by the commands in its certificate", async () => {
   const server = await forge();
   const box = await cloned(server, { authorization: { deny: [{ push: "acme/app", branch: "old" }] } });

@@ -21,14 +21,14 @@ const refuse = { onApproval: () => false };
 
 test("check needs no trust, warns of what cannot hold, and exits 1 with the line of a fault", async () => {
   const policy = {
-    egress: { allow: ["tcp://db.test:5432"] },
+    egress: { allow: ["tcp://db.test:6432"] },
     authorization: { deny: [{ sql: "drop" }], cedar: ["r.cedar"] },
   };
   const cwd = project(policy, { "r.cedar": FORBID });
   expect(await report(["check"], cwd)).toMatchObject({
     valid: true,
     rules: { egress: 1, short: 1, cedar: 1 },
-    warnings: [expect.stringContaining("does not hold under tcp://db.test:5432")],
+    warnings: [expect.stringContaining("does not hold under tcp://db.test:6432")],
   });
   writeFileSync(join(cwd, "r.cedar"), `\n${FORBID.replace("method", "metod")}`);
   expect(await cli(["policy", "check"], { cwd })).toMatchObject({

@@ -1,9 +1,9 @@
 /** Finds what a run's start would refuse in a policy, and what in it may not do what its author thinks. */
 import { readCedar } from "../../authorization/cedar/files.ts";
-import { isGatedDatabase } from "../../authorization/marks.ts";
+import { getsAround } from "../../authorization/rules/tunnels.ts";
 import { formatShortRule, isShortRule } from "../../policy/authorization/index.ts";
 import { touchesOf } from "../../policy/domains.ts";
-import { formatRule, matches, type TcpRule } from "../../policy/egress/index.ts";
+import { formatRule } from "../../policy/egress/index.ts";
 import { nearest } from "../../policy/problems.ts";
 import type { Policy } from "../../policy/types.ts";
 import { Judge } from "./judge.ts";
@@ -16,23 +16,13 @@ export interface PolicyCheck {
   warnings: string[];
 }
 
-/** Whether the gateway lets only git's commands through here, and so sees each push. */
-function isGatedSsh({ credentials }: Policy, tunnel: TcpRule): boolean {
-  const keys = Object.values(credentials).filter(
-    ({ ssh, hosts }) => ssh && hosts.some((rule) => matches(rule, tunnel)),
-  );
-  return keys.length > 0 && keys.every(({ ssh }) => ssh?.commands !== "any");
-}
-
 function* unenforced(policy: Policy): Generator<string> {
   const { authorization, egress } = policy;
   for (const tunnel of [...egress.allow, ...egress.ask].filter((rule) => "tcp" in rule)) {
-    if (isGatedDatabase(policy, tunnel) || isGatedSsh(policy, tunnel)) continue;
-    const rule = [...authorization.deny, ...authorization.ask].find(
-      (one) => ("sql" in one && tunnel.port !== 22) || ("push" in one && tunnel.port !== 5432),
-    );
+    const rule = [...authorization.deny, ...authorization.ask].find((one) => getsAround(policy, one, tunnel));
     if (!rule) continue;
-    yield `${formatShortRule(rule)} does not hold under ${formatRule(tunnel)}, where the gateway reads neither statements nor pushes`;
+    const outcome = getsAround(policy, rule, tunnel) === "does" ? "covers every connection" : "does not hold";
+    yield `${formatShortRule(rule)} ${outcome} under ${formatRule(tunnel)}, where the gateway reads neither statements nor pushes`;
   }
 }
 

@@ -2,7 +2,7 @@
  * A hold leaves `#held` in the same synchronous step that logs its one outcome. That step is the whole of "once":
  * whichever of an answer, the deadline, a withdrawal and the run's end comes second finds nothing.
  */
-import { createHash, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { messageOf } from "../../errors.ts";
 import type { EventInput, Recorder } from "../../evidence/events.ts";
 import type { Verdict } from "../../policy/actions.ts";
@@ -11,6 +11,7 @@ import { formatDuration } from "../../policy/units.ts";
 import { hasInput, type Mask } from "../masking.ts";
 import { Allowance } from "./allowance.ts";
 import { checkAnswer, findId, notHeld } from "./answer.ts";
+import { digestOf, textOf } from "./asked.ts";
 import { Grants } from "./grants.ts";
 import { presented } from "./presented.ts";
 import type { Approval, ApprovalAnswer, ApprovalCallback, Hold, Via } from "./types.ts";
@@ -64,14 +65,13 @@ export class Approvals {
   /** Logs the answer as an `approval` event before it settles. */
   async hold(hold: Hold): Promise<Verdict> {
     const { run, policy, mask = String } = this.#options;
-    const { actions, shown, reason, parent: seq, signal, deadline = Infinity } = hold;
+    const { actions, parent: seq, signal, deadline = Infinity } = hold;
     const target = hasInput(actions) ? mask(hold.target) : hold.target;
     if (this.#closed || signal?.aborted) return this.#log({ target, seq }, false, this.#closed ? ENDED : WITHDRAWN);
-    const text = JSON.stringify({ actions, shown, reason });
-    const digest = createHash("sha256").update(text).digest("hex");
+    const digest = digestOf(hold);
     const granted = this.#granted(digest);
     if (granted) return this.#log({ target, seq }, true, granted);
-    const size = Buffer.byteLength(text);
+    const size = Buffer.byteLength(textOf(hold));
     const excess = this.#allowance.admit(size, [...this.#held.values()]);
     if (excess) return this.#log({ target, seq }, false, { via: "limit", reason: excess });
 

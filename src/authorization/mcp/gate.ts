@@ -1,9 +1,9 @@
 /** One MCP server's gate, whatever carries its messages. */
 import { messageOf } from "../../errors.ts";
 import type { Recorder } from "../../evidence/events.ts";
-import type { Authorize, McpAction, Verdict } from "../../policy/actions.ts";
+import type { Authorize, McpAction, Question, Verdict } from "../../policy/actions.ts";
 import { problemWithArguments } from "./arguments.ts";
-import { Catalog, isToolName } from "./catalog.ts";
+import { Catalog, isToolName, type Standing } from "./catalog.ts";
 import { isObject, type JsonObject, quoted } from "./json.ts";
 import {
   CODE,
@@ -157,27 +157,52 @@ export class McpGate {
     return { allowed: false, reason, reply: refusal(request, reason) };
   }
 
-  /** Asks the decision point about a method, or with `definition` about a tool. */
-  async ask(
+  /** About a method, or with `definition` about a tool. `more` is shown beside its arguments. */
+  question(
     action: Pick<McpAction, "tool" | "input"> & Partial<McpAction>,
-    { parent, signal }: Origin,
-    more: () => Record<string, string> = () => ({}),
-  ): Promise<Verdict> {
-    const { server, authorize } = this.#options;
+    more: () => Record<string, string>,
+  ): Question {
+    const { server } = this.#options;
     const { tool, input } = action;
-    const target = this.#target(tool);
-    const verdict = await authorize({
+    return {
       actions: [{ kind: "mcp", server, definition: "same", ...action }],
+      target: this.#target(tool),
       shown: () => ({ server, tool, arguments: pretty(input), ...more() }),
-      ...{ target, parent, signal },
+    };
+  }
+
+  async ask(question: Question, { parent, signal }: Origin): Promise<Verdict> {
+    const verdict = await this.#options.authorize({ ...question, parent, signal });
+    return verdict.allowed
+      ? verdict
+      : { ...verdict, reason: `cofferdam refused ${question.target}: ${verdict.reason}` };
+  }
+
+  /** What `admit` would ask about a message from inside the sandbox, as things stand. */
+  foresee(message: Message): Question | undefined {
+    if (!isRequest(message) || isRoutine(message)) return undefined;
+    if (message.method !== "tools/call") return this.#aboutMethod(message, {});
+    const { name, arguments: input } = message.params;
+    const standing = isToolName(name) && isObject(input ?? {}) && this.catalog.standingOf(name);
+    return standing ? this.#aboutCall(message, {}, standing) : undefined;
+  }
+
+  #aboutMethod(request: Request, origin: Origin): Question {
+    const { _meta, ...input } = request.params;
+    const more = () => besides({ ...request, params: { _meta } }, origin);
+    return this.question({ tool: METHOD_PREFIX + request.method, input }, more);
+  }
+
+  #aboutCall(request: Request, origin: Origin, { state, changes }: Standing, onShown?: () => void): Question {
+    const { name, arguments: input } = request.params;
+    return this.question({ tool: String(name), input: Object(input), definition: state }, () => {
+      onShown?.();
+      return { ...besides(request, origin), ...changes };
     });
-    return verdict.allowed ? verdict : { ...verdict, reason: `cofferdam refused ${target}: ${verdict.reason}` };
   }
 
   async #other(request: Request, origin: Origin): Promise<Outcome> {
-    const { _meta, ...input } = request.params;
-    const more = () => besides({ ...request, params: { _meta } }, origin);
-    const { allowed, reason, seq } = await this.ask({ tool: METHOD_PREFIX + request.method, input }, origin, more);
+    const { allowed, reason, seq } = await this.ask(this.#aboutMethod(request, origin), origin);
     return allowed ? { allowed, seq } : this.#refused(request, reason);
   }
 
@@ -199,10 +224,10 @@ export class McpGate {
     if (problem) return refuse(problem);
 
     let held = false;
-    const { allowed, reason, seq } = await this.ask({ tool: name, input, definition: standing.state }, origin, () => {
+    const question = this.#aboutCall(request, origin, standing, () => {
       held = true;
-      return { ...besides(request, origin), ...standing.changes };
     });
+    const { allowed, reason, seq } = await this.ask(question, origin);
     if (!allowed) return this.#refused(request, reason);
     if (standing.state === "changed" && !held) return refuse("only a person can accept its changed definition", seq);
     if (held && !catalog.isFresh(name)) await origin.list?.();

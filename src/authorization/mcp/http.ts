@@ -1,5 +1,6 @@
 /** One remote server's requests and answers, on streamable HTTP and on the HTTP+SSE transport of 2024-11-05. */
 import type { Transform } from "node:stream";
+import type { Question } from "../../policy/actions.ts";
 import { methodsOf } from "../../policy/egress/match.ts";
 import { canonicalPath } from "../../policy/egress/path.ts";
 import { type RemoteMcpServer, sortedQuery, withoutEndSlash } from "../../policy/mcp.ts";
@@ -54,6 +55,11 @@ export class HttpServerGate {
 
   refuse({ parent }: GatedRequest, status: number, reason: string, id?: Id, code = CODE.request): Admission {
     return json(status, failure(id, code, this.#gate.refuse(reason, parent)));
+  }
+
+  questionIn(body: Buffer): Question | undefined {
+    const message = readMessage(body, "client");
+    return "problem" in message ? undefined : this.#gate.foresee(message);
   }
 
   async admit(gated: GatedRequest): Promise<Admission> {

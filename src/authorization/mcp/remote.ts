@@ -17,17 +17,19 @@ const isDiscovery = (request: HttpRequest) =>
 export function remoteMcpGates({
   policy,
   ...run
-}: { policy: Policy } & Pick<GateOptions, "authorize" | "observe" | "record">): AuthorizationPort["gateFor"] {
+}: { policy: Policy } & Pick<GateOptions, "authorize" | "observe" | "record">) {
   const gates = Object.entries(policy.mcp).map(
     ([name, server]) => new HttpServerGate(server, new McpGate({ tenant: policy.tenant, server: name, ...run })),
   );
-  return (request) => {
+  // In this order, so that one server cannot claim another's URL.
+  const ownerOf = (request: HttpRequest) =>
+    gates.find((one) => one.isAtUrl(request)) ?? gates.find((one) => one.isAtEndpoint(request));
+  const gateFor: AuthorizationPort["gateFor"] = (request) => {
     const { host, path } = request;
     const here = gates.filter(({ server }) => server.host === host);
     const [first] = here;
     if (!first) return undefined;
-    // In this order, so that one server cannot claim another's URL.
-    const gate = here.find((one) => one.isAtUrl(request)) ?? here.find((one) => one.isAtEndpoint(request));
+    const gate = ownerOf(request);
     if (gate) return (gated) => gate.admit(gated);
     // No pattern sets apart what a server could take for its own path, or for one below that.
     const near = here.find(({ server }) => pathMayMatch(server.path ? `${server.path}/**` : "/", path));
@@ -35,4 +37,5 @@ export function remoteMcpGates({
     if (isDiscovery(request) || (apart && !near)) return undefined;
     return async (gated) => (near ?? first).refuse(gated, 403, ELSEWHERE);
   };
+  return { gateFor, carriedBy: (request: HttpRequest, body: Buffer) => ownerOf(request)?.questionIn(body) };
 }

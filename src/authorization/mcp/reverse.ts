@@ -34,7 +34,7 @@ export function admitRequests(gate: McpGate, message: Message, requests: string[
       if (isRoutineForClient(request.method)) continue;
       const action = { tool: METHOD_PREFIX + request.method, input: request.params };
       const more = () => ({ direction: "from the server to its client" });
-      const { allowed, reason } = await gate.ask(action, { ...origin, signal }, more);
+      const { allowed, reason } = await gate.ask(gate.question(action, more), { ...origin, signal });
       if (!allowed) return refused(reason);
     }
     return { allowed: true };

@@ -29,6 +29,7 @@ export async function admit(
     parent: facts.parent,
     logsOutcome: true,
     shown: async () => showRequest(request, await body.read(caps.shownBody, { patience: caps.shownBodyTime })),
+    carries: async () => authorization.carriedBy(request, await body.read(caps.shownBody)),
     get event() {
       return { ...facts, type: "egress" as const, actions: undefined };
     },

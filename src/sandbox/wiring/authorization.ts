@@ -41,7 +41,10 @@ export async function createAuthorization(
     pushes: async (input, origin) =>
       (await import("../../authorization/git/stream.ts")).gatePushStream(input, origin, { authorize, record }),
     marks: () => decider.marks,
-    gateFor: (request) => mcp?.(request) ?? (mayBePush(request) ? git : undefined),
+    gateFor: (request) => mcp?.gateFor(request) ?? (mayBePush(request) ? git : undefined),
+    carriedBy: async (request, body) =>
+      mcp?.carriedBy(request, body) ??
+      (mayBePush(request) ? (await import("../../authorization/git/http.ts")).pushIn(request, body) : undefined),
     whileAllowed: (...ongoing) => authorizer.whileAllowed(...ongoing),
   };
 }

@@ -167,6 +167,33 @@ it("asks about a tool that has not been listed since the GET stream said that to
   expect(await calling).toMatchObject({ isError: true });
 });
 
+it("puts a call and the request that carries it to a person as one, for each time that it is sent", async () => {
+  const asked = [];
+  const url = `${upstream.url}/odd`;
+  const policy = { egress: { ...upstream.egress, ask: [upstream.authority] }, mcp: { odd: url } };
+  const own = await sandbox("container", policy, { onApproval: (approval) => asked.push(approval) < 4 });
+  const post = async (method, params) => {
+    const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method, params });
+    return (await own.exec(["curl", "-s", "-H", "content-type: application/json", "-d", body, url])).stdout;
+  };
+  const result = { tools: [{ name: "wipe" }] };
+  odd = { headers: { "content-type": "application/json" }, body: JSON.stringify({ jsonrpc: "2.0", id: 1, result }) };
+  await post("tools/list", {});
+  expect(await post("prompts/get", { name: "a" })).toBe(odd.body);
+  const call = () => post("tools/call", { name: "wipe", arguments: { all: true } });
+  expect([await call(), await call()]).toEqual([odd.body, expect.stringContaining("denied")]);
+  expect(asked.map(({ actions }) => actions.map(({ kind }) => kind).join())).toEqual([
+    "http",
+    ...Array(3).fill("mcp,http"),
+  ]);
+  expect(asked[2]).toMatchObject({
+    reason: expect.stringMatching(/^no rule allows it; .* asks$/),
+    shown: { tool: "wipe", request: `POST ${url}` },
+  });
+  const [given, drawn] = own.events().filter(({ type, target }) => type === "approval" && target === "mcp:odd/wipe");
+  expect(drawn).toMatchObject({ via: "grant", grant: given.seq });
+});
+
 describe("a request", () => {
   const ODD = "/odd?read_only=true";
   const PING = '{"jsonrpc":"2.0","id":1,"method":"ping"}';

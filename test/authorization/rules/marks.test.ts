@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { resolvePolicy } from "../../../src/policy/load.ts";
+import { createAuthorization } from "../../../src/sandbox/wiring/authorization.ts";
 import { ALLOWED, connect, decider, http, mcp, push, sql, tool } from "./support.ts";
 
 const BOTH = ["untrusted", "sensitive"];
@@ -81,4 +83,21 @@ test("what reads and sends in one step is judged by what it will have read", asy
   const insert = sql("write", "tickets");
   const beside = (table) => made.decide(insert, undefined, [insert, sql("read", table)]).effect;
   expect([beside("other"), beside("keys")]).toEqual(["allow", "ask"]);
+});
+
+test.each([
+  [["web.test"], 1],
+  [["web.test", "crm.test"], 2],
+])("a connection that was held while the run read %j is put to a person %i times", async (reads, times) => {
+  const policy = resolvePolicy({ authorization: { untrusted: ["web.test"], sensitive: ["crm.test"] } });
+  const { approvals, authorize, observe } = await createAuthorization("run", policy, () => 1);
+  const reasons = [];
+  approvals.listen("callback", ({ reason }) => {
+    for (const host of reads) observe([http(host)], host);
+    return reasons.push(reason) > 0;
+  });
+  const prior = { effect: "ask", reason: "a rule asks" } as const;
+  const verdict = await authorize({ actions: [connect("a.test", 22)], prior, target: "a.test:22", shown: () => ({}) });
+  expect(verdict.allowed).toBe(true);
+  expect(reasons).toEqual(["a rule asks", expect.stringMatching(/untrusted and sensitive/)].slice(0, times));
 });

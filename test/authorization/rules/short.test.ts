@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { inputMatches } from "../../../src/authorization/rules/arguments.ts";
 import { glob } from "../../../src/authorization/rules/glob.ts";
-import { decider, effects, http, mcp, push, sql, tool } from "./support.ts";
+import { connect, decider, effects, http, mcp, push, sql, tool } from "./support.ts";
 
 const SEEDED = { seed: 5, numRuns: 2000 };
 
@@ -187,6 +187,26 @@ test("pushes match by host, repository, branch and change", async () => {
   for (const name of ["acme/vault", "ACME/Vault.GIT", "acme//vault/", "acme/x/../vault", "acme/v%61ult"]) {
     expect(of(push("refs/heads/x", "update", name))).toBe("deny");
   }
+});
+
+test("a rule that refuses statements or pushes covers a connection that would carry them unread", async () => {
+  const anywhere = { deny: [{ sql: "drop" }], ask: [{ push: "acme/app" }] };
+  const ports = [5432, 22, 9418, 6379].map((port) => connect("a.test", port));
+  expect(ports.map(await effects(anywhere))).toEqual(["deny", "ask", "ask", "allow"]);
+  expect(ports.map(await effects({ allow: anywhere.deny }))).toEqual(Array(4).fill("allow"));
+  const at = (host) => effects({ deny: [{ sql: "drop", host }] });
+  expect(ports.map(await at("a.test"))).toEqual(["deny", "allow", "allow", "deny"]);
+  expect(ports.map(await at("a.test:6379"))).toEqual(["allow", "allow", "allow", "deny"]);
+  expect(ports.map(await at("b.test"))).toEqual(Array(4).fill("allow"));
+
+  const bound = (ssh) => ({
+    credentials: {
+      DB: { from: "env:DB", hosts: ["tcp://a.test:5432"], postgres: {} },
+      KEY: { from: "ssh-agent", hosts: ["tcp://a.test:22"], ssh },
+    },
+  });
+  expect(ports.slice(0, 2).map(await effects(anywhere, bound({})))).toEqual(["allow", "allow"]);
+  expect(ports.slice(0, 2).map(await effects(anywhere, bound({ commands: "any" })))).toEqual(["allow", "ask"]);
 });
 
 test("input too deep to match is denied, and long input takes no backtracking", async () => {
