@@ -1,5 +1,5 @@
 /** The name that a wrapped server goes by when it is given none. */
-import { SERVER_NAME } from "../policy/mcp.ts";
+import { NAME } from "../policy/fields.ts";
 
 const LAUNCHER =
   /^(?:env|node|nodejs|npx|npm|pnpm|pnpx|yarn|bun|bunx|deno|tsx|uv|uvx|pipx|python[\d.]*|go|java|ruby|(?:ba)?sh|run|exec|dlx|tool|x)$/;
@@ -23,5 +23,5 @@ export function serverNameOf(command: readonly string[]): string | undefined {
   // Many a scope has a package that is called just this.
   const isBare = /^(?:mcp|mcp-server)$/.test(parts[at] ?? "") && parts[at - 1]?.startsWith("@");
   const name = (isBare ? `${parts[at - 1]}-${parts[at]}` : (parts[at] ?? word?.match(/\w+/)?.[0]))?.replace(/^@/, "");
-  return name && SERVER_NAME.test(name) ? name : undefined;
+  return name && NAME.test(name) ? name : undefined;
 }

@@ -2,8 +2,8 @@ import { existsSync, mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { isAbsolute, join } from "node:path";
 import { CofferdamError } from "../errors.ts";
+import { NAME, NO_NAME } from "../policy/fields.ts";
 import { loadPolicy } from "../policy/load.ts";
-import { NO_SERVER_NAME, SERVER_NAME } from "../policy/mcp.ts";
 import type { Policy, PolicyFlags } from "../policy/types.ts";
 import { isShown, wrapServer } from "../sandbox/mcp-wrap.ts";
 import { clientName } from "../sandbox/runs/owner.ts";
@@ -25,8 +25,8 @@ function nameOf(words: string[], given: string | undefined): string {
   if (name === undefined) {
     throw new CofferdamError("policy", "cannot tell the server's name from its command", { fix: "Give --name NAME." });
   }
-  if (SERVER_NAME.test(name)) return name;
-  const [problem, fix] = NO_SERVER_NAME.split("\n");
+  if (NAME.test(name)) return name;
+  const [problem, fix] = NO_NAME.split("\n");
   throw new CofferdamError("policy", `--name ${shellWord(name)} ${problem}`, { fix });
 }
 

@@ -92,7 +92,7 @@ export class Tree {
 
 const MARGIN = "123456 12:00:00.000 ".length;
 
-export function formatNode({ seq, time, text, parent }: Node, indent: string, namesParent: boolean): string {
+function formatNode({ seq, time, text, parent }: Node, indent: string, namesParent: boolean): string {
   const cause = namesParent && parent ? ` [under ${parent.seq}]` : "";
   return `${`${seq}`.padStart(6)} ${printable(time.slice(11, 23))} ${indent}${text}${cause}`;
 }

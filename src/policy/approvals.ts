@@ -1,14 +1,11 @@
 import * as z from "zod/mini";
 import { absoluteSource, durationSchema, secretSchema } from "./credentials/secret.ts";
+import { hostMatches } from "./egress/host.ts";
 import type { HostRule } from "./egress/index.ts";
+import { described } from "./fields.ts";
 
 const DAY = 86_400_000;
 const LOOPBACK = /^(localhost|127(\.\d+){3}|::1)$/;
-
-function described<Schema extends z.ZodMiniType>(description: string, schema: Schema): Schema {
-  z.globalRegistry.add(schema, { description });
-  return schema;
-}
 
 const hostOf = (url: URL) => url.hostname.replace(/^\[|\]$|\.$/g, "");
 
@@ -59,7 +56,9 @@ export function webhookDenials({ webhook }: ApprovalsPolicy, pins: Record<string
   const host = hostOf(url);
   const port = Number(url.port) || (url.protocol === "https:" ? 443 : 80);
   const place = (address = "") => (LOOPBACK.test(address) || /^(0\.0\.0\.0|::)$/.test(address) ? "here" : address);
-  const aliases = Object.keys(pins).filter((name) => [place(host), place(pins[host])].includes(place(pins[name])));
+  const pinned = Object.hasOwn(pins, host) ? [host] : Object.keys(pins).filter((name) => hostMatches(name, host));
+  const own = [place(host), ...pinned.map((name) => place(pins[name]))];
+  const aliases = Object.keys(pins).filter((name) => own.includes(place(pins[name])));
   const isName = !LOOPBACK.test(host) && !/^[\d.]+$|:/.test(host);
   return [...new Set([...(isName ? [host] : []), ...aliases])].map((name) => ({ host: name, port }));
 }

@@ -3,7 +3,7 @@ import * as z from "zod/mini";
 import { CofferdamError } from "../errors.ts";
 import { hostMatches, typedHost } from "./egress/host.ts";
 import { type EgressRule, formatRule, type HostRule, parseRule } from "./egress/index.ts";
-import { parsed } from "./egress/schema.ts";
+import { parsed } from "./fields.ts";
 import type { Destination } from "./ports.ts";
 import { type KeyPath, type Problem, suggest } from "./problems.ts";
 import type { Policy } from "./types.ts";

@@ -1,22 +1,11 @@
 import * as z from "zod/mini";
 import { serviceUrl } from "./credentials/minters.ts";
 import { absoluteSource, type SecretSource, secretSchema } from "./credentials/secret.ts";
-import { DURATION_PATTERN, parseDuration } from "./units.ts";
+import { duration, key } from "./fields.ts";
 
 const NO_PERIOD = "expected a duration\nWrite it with its unit, such as 90d, or write forever.";
 
-function key<Schema extends z.ZodMiniType>(description: string, schema: Schema) {
-  const optional = z.optional(schema);
-  z.globalRegistry.add(optional, { description });
-  return optional;
-}
-
-const retain = z
-  .pipe(
-    z.string(NO_PERIOD).check(z.regex(new RegExp(`^forever$|${DURATION_PATTERN.source}`), NO_PERIOD)),
-    z.transform((text) => parseDuration(text) ?? Infinity),
-  )
-  .check(z.refine((value) => value >= 1000, "must be at least 1s"));
+const retain = duration(NO_PERIOD, "forever").check(z.refine((value) => value >= 1000, "must be at least 1s"));
 
 const ca = key("A PEM file added to the host's trust store for this address.", z.string().check(z.minLength(1)));
 const header = z

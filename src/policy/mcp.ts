@@ -1,15 +1,12 @@
 /** The remote MCP servers that a policy names. Naming one opens no egress. */
+
 import * as z from "zod/mini";
 import { CofferdamError } from "../errors.ts";
 import { hostMatches } from "./egress/host.ts";
 import { canonicalPath } from "./egress/path.ts";
 import { type EgressRule, formatRule, parseHostPattern, toHostRule } from "./egress/rule.ts";
+import { NAME, NO_NAME } from "./fields.ts";
 import type { Destination } from "./ports.ts";
-
-/** A server's name is that of a directory, and is what rules know it by. */
-export const SERVER_NAME = /^[A-Za-z0-9][\w.-]{0,62}$/;
-export const NO_SERVER_NAME =
-  "is no valid name\nUse up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit.";
 
 export interface RemoteMcpServer extends Destination {
   secure: boolean;
@@ -52,7 +49,7 @@ function toServer(written: z.output<typeof server>): RemoteMcpServer {
   };
 }
 
-const fields = z.record(z.string().check(z.regex(SERVER_NAME, NO_SERVER_NAME)), server);
+const fields = z.record(z.string().check(z.regex(NAME, NO_NAME)), server);
 
 const servers = z.transform((input: z.output<typeof fields>, context) => {
   const byName: Record<string, RemoteMcpServer> = {};

@@ -1,26 +1,22 @@
 /** The shape of a policy. policy.schema.json is generated from it, descriptions included. */
+
 import * as z from "zod/mini";
 import { approvalsSchema } from "./approvals.ts";
 import { authorizationSchema } from "./authorization/index.ts";
 import { credentialsSchema } from "./credentials/index.ts";
 import { domainsSchema } from "./domains.ts";
 import { egressSchema } from "./egress/index.ts";
+import { duration, key, NAME, NO_NAME } from "./fields.ts";
 import { logSchema } from "./log.ts";
 import { mcpSchema } from "./mcp.ts";
 import { PRESET_NAMES } from "./presets.ts";
 import { PROFILE_NAMES, PROFILES } from "./profiles.ts";
 import { tripwiresSchema } from "./tripwires.ts";
-import { DURATION_PATTERN, formatDuration, formatSize, parseDuration, parseSize, SIZE_PATTERN } from "./units.ts";
+import { formatDuration, formatSize, parseSize, SIZE_PATTERN } from "./units.ts";
 
 const MIB = 1024 ** 2;
 /** Node's timers fire at once when set beyond about 24.8 days. */
 const LONGEST_TIMEOUT = 24 * 86_400_000;
-
-function key<Schema extends z.ZodMiniType>(description: string, schema: Schema) {
-  const optional = z.optional(schema);
-  z.globalRegistry.add(optional, { description });
-  return optional;
-}
 
 function matching(pattern: RegExp, error: string) {
   return z.string().check(z.regex(pattern, { error, abort: true }));
@@ -39,23 +35,14 @@ function size(least: number) {
 }
 
 const NO_DURATION = "expected a duration\nWrite it with its unit, such as 30s, 10m or 1h30m, or write none.";
-const timeout = z
-  .pipe(
-    z.string(NO_DURATION).check(z.regex(new RegExp(`^none$|${DURATION_PATTERN.source}`), NO_DURATION)),
-    z.transform((text) => parseDuration(text) ?? Infinity),
-  )
-  .check(
-    z.refine(
-      (value) => value === Infinity || (value > 0 && value <= LONGEST_TIMEOUT),
-      `must be from 1ms to ${formatDuration(LONGEST_TIMEOUT)}\nFor no limit, write none.`,
-    ),
-  );
-
-/** These become a directory's name, or a segment of an identity's subject. */
-const name = matching(
-  /^[A-Za-z0-9][\w.-]{0,62}$/,
-  "is no valid name\nUse up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit.",
+const timeout = duration(NO_DURATION, "none").check(
+  z.refine(
+    (value) => value === Infinity || (value > 0 && value <= LONGEST_TIMEOUT),
+    `must be from 1ms to ${formatDuration(LONGEST_TIMEOUT)}\nFor no limit, write none.`,
+  ),
 );
+
+const name = matching(NAME, NO_NAME);
 const path = matching(/^[^\0\n]{1,4095}$/, "expected a path");
 const reveal = key("Likely secrets that stay visible, relative to the directory.", z.array(path));
 

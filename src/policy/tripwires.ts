@@ -3,20 +3,16 @@ import * as z from "zod/mini";
 import type { EventType } from "../evidence/events.ts";
 import type { CredentialsPolicy } from "./credentials/index.ts";
 import { typedHost } from "./egress/host.ts";
+import { duration } from "./fields.ts";
 import type { PresetName } from "./types.ts";
-import { DURATION_PATTERN, parseDuration } from "./units.ts";
 
 const response = z.enum(["alert", "freeze", "kill"]);
 /** What a tripwire does. Each also raises the alert. */
 export type TripwireResponse = z.output<typeof response>;
 
-const NO_DURATION = "expected a duration\nWrite it with its unit, such as 10s or 5m.";
-const duration = z
-  .pipe(
-    z.string(NO_DURATION).check(z.regex(DURATION_PATTERN, NO_DURATION)),
-    z.transform((text) => parseDuration(text) ?? 0),
-  )
-  .check(z.refine((value) => value > 0, "must be at least 1ms\nLeave it out to count over the whole run."));
+const period = duration("expected a duration\nWrite it with its unit, such as 10s or 5m.").check(
+  z.refine((value) => value > 0, "must be at least 1ms\nLeave it out to count over the whole run."),
+);
 
 const host = z
   .pipe(
@@ -52,7 +48,7 @@ const rule = z.strictObject({
   /** How many such events set it off. By default, one. */
   count: z._default(z.int().check(z.gte(1), z.lte(100_000)), 1),
   /** They must all fall within this time. By default, the whole run. */
-  within: z.optional(duration),
+  within: z.optional(period),
   action: response,
 });
 

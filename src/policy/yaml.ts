@@ -13,8 +13,11 @@ const TEXT_KEYS = ["tenant", "agent", "task", "home", "image"];
 /** Collections that grant nothing when empty, so that all their entries may be commented out. */
 const MAY_BE_BLANK = [
   ...["allow", "ask", "deny", "pin", "upstreamCa"].map((key) => ["egress", key]),
+  ...["allow", "ask", "deny", "cedar", "untrusted", "sensitive", "contained"].map((key) => ["authorization", key]),
   ["workspace", "reveal"],
+  ["tripwires", "rules"],
   ...["egress", "credentials", "limits", "env", "mounts", "publish", "workspace"].map((key) => [key]),
+  ...["authorization", "domains", "approvals", "mcp", "tripwires", "log"].map((key) => [key]),
 ];
 
 const SYNTAX: Record<string, string> = {

@@ -3,7 +3,7 @@ import { totalmem } from "node:os";
 import { dirname } from "node:path";
 import * as z from "zod/mini";
 import { durationSchema } from "../policy/credentials/secret.ts";
-import { parsed } from "../policy/egress/schema.ts";
+import { parsed } from "../policy/fields.ts";
 import { expandPath, toLayer } from "../policy/layer.ts";
 import { type Locator, policyError } from "../policy/problems.ts";
 import { PROFILES } from "../policy/profiles.ts";

@@ -60,6 +60,10 @@ describe("a policy", () => {
     ["as JSON indented with tabs", JSON.stringify(parse(SAMPLE), null, "\t")],
     ["with a host in capitals", SAMPLE.replace("- api.example", "- API.Example")],
     ["with sections whose entries are commented out", `${SAMPLE}env:\n  # A: b\nmounts:\n`],
+    [
+      "with rules that are commented out",
+      `${SAMPLE}authorization:\n  deny:\n    # - tool: A\napprovals:\nmcp:\nlog:\n`,
+    ],
   ])("means the same %s", async (_, text) => {
     expect(await load(text)).toEqual(await load(SAMPLE));
   });

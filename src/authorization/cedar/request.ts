@@ -4,8 +4,8 @@ import type { CedarValueJson, Context, EntityJson, TypeAndId } from "@cedar-poli
 import type { Action } from "../../policy/actions.ts";
 import { hidesTraversal, lenientSegments } from "../../policy/egress/path.ts";
 import { climbs, valuesAt } from "../rules/arguments.ts";
-import { fold } from "../rules/glob.ts";
 import { bareRepository, refMatches } from "../rules/match.ts";
+import { fold } from "../rules/names.ts";
 
 export interface CedarRequest {
   action: TypeAndId;

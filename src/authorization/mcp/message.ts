@@ -105,7 +105,7 @@ export const withResult = (message: Message, result: JsonObject): Message => ({
 export const metaOf = ({ params }: Message): JsonObject => (isObject(params._meta) ? params._meta : {});
 
 /** From revision 2026-07-28 on, each request names its revision here. */
-export const REVISION = "io.modelcontextprotocol/protocolVersion";
+const REVISION = "io.modelcontextprotocol/protocolVersion";
 
 /** A model is shown a tool's result, but not always a protocol error. */
 export function refusal(request: Request, text: string): string {

@@ -1,7 +1,8 @@
 /** Matches a tool's arguments, whose meaning we do not know: a string may become a path, a URL or a shell command. */
 import { posix } from "node:path";
 import type { Argument } from "../../policy/authorization/index.ts";
-import { fold, glob, globSegments, type Reading } from "./glob.ts";
+import { glob, segmentsMatch } from "../../policy/glob.ts";
+import { fold, type Reading } from "./names.ts";
 
 const URL_PATTERN = /^[a-z][a-z\d+.-]*:\/\/[^\s/]\S*$/i;
 /** What ends a command, starts another, redirects or expands, in some shell. */
@@ -10,6 +11,7 @@ const SHELL_CONTROL = /[;&|$`()<>{}\\\p{Cc}\p{Zl}\p{Zp}]/gu;
 /** Words of a text, or items of a list. A refusal takes more for a match: searching them would stall the supervisor. */
 const MOST_SEARCHED = 10_000;
 
+const globSegments = (pattern: string[], segments: string[]) => segmentsMatch(pattern, segments, glob);
 const isPath = (pattern: string) => pattern.includes("/") && !/\s/.test(pattern);
 const unescaped = (text: string) =>
   text.replace(/%(?:25)*(2e|2f|5c)/gi, (_, hex) => String.fromCharCode(Number.parseInt(hex, 16)));

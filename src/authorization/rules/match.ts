@@ -3,9 +3,10 @@ import type { Action, PushAction, SqlAction, SqlEffect } from "../../policy/acti
 import type { PushRule, ShortRule, SqlRule } from "../../policy/authorization/index.ts";
 import { hostMatches } from "../../policy/egress/host.ts";
 import type { HostRule } from "../../policy/egress/index.ts";
+import { glob } from "../../policy/glob.ts";
 import type { Destination } from "../../policy/ports.ts";
 import { inputMatches } from "./arguments.ts";
-import { fold, glob, namesMatch, type Reading } from "./glob.ts";
+import { fold, namesMatch, type Reading } from "./names.ts";
 
 /** With no table named, these can still reach any: `DROP SCHEMA`, `GRANT ... ON ALL TABLES`. */
 const SWEEPING: SqlEffect[] = ["alter", "drop", "truncate", "grant"];
@@ -16,7 +17,7 @@ export function isAt(rule: HostRule | undefined, { host, port }: Destination): b
 }
 
 /** A pattern without a schema means every schema. A name without one could be in any, by `search_path`. */
-export function tableMatches(pattern: string, table: string, reading: Reading): boolean {
+function tableMatches(pattern: string, table: string, reading: Reading): boolean {
   const parts = (name: string) => (reading === "might" ? fold(name).replaceAll('"', "") : name).split(".").reverse();
   const written = parts(table);
   return parts(pattern).every((piece, index) => {

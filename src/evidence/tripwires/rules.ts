@@ -1,21 +1,7 @@
 /** Counts the events that a rule of the policy matches. */
+import { glob } from "../../policy/glob.ts";
 import type { TripwireRule } from "../../policy/tripwires.ts";
 import type { EventInput } from "../events.ts";
-
-/** `*` stands for any text. The target is the workload's, so nothing here backtracks. */
-export function matchesGlob(pattern: string, text: string): boolean {
-  const [first = "", ...others] = pattern.split("*");
-  const last = others.pop();
-  if (last === undefined) return text === first;
-  if (!text.startsWith(first)) return false;
-  let at = first.length;
-  for (const part of others) {
-    const found = text.indexOf(part, at);
-    if (found < 0) return false;
-    at = found + part.length;
-  }
-  return text.length - last.length >= at && text.endsWith(last);
-}
 
 export class RuleCounter {
   readonly rule: TripwireRule;
@@ -48,6 +34,6 @@ export class RuleCounter {
     if (when.decision && when.decision !== decision) return false;
     if (this.#pattern === undefined) return true;
     const text = target.toLowerCase();
-    return matchesGlob(this.#pattern, text) || matchesGlob(this.#pattern, text.replace(/:\d{1,5}$/, ""));
+    return glob(this.#pattern, text) || glob(this.#pattern, text.replace(/:\d{1,5}$/, ""));
   }
 }

@@ -3,7 +3,8 @@ import { CofferdamError } from "../../errors.ts";
 import type { SqlEffect } from "../actions.ts";
 import { hostRuleSchema, parseRule, type TcpRule } from "../egress/index.ts";
 import { type HostRuleFields, toHostRule } from "../egress/rule.ts";
-import { parsed } from "../egress/schema.ts";
+import { hostRuleFields } from "../egress/schema.ts";
+import { described, parsed } from "../fields.ts";
 
 export const SQL_EFFECTS = [
   ...["read", "session", "write", "create"],
@@ -62,13 +63,7 @@ function parseSource(text: string) {
   throw new CofferdamError("policy", "a registry is named by its host here", { fix: "Write the host that it is at" });
 }
 
-const hostFields = z.strictObject({
-  host: z.string(),
-  port: z.optional(z.int()),
-  methods: z.optional(z.array(z.string()).check(z.minLength(1))),
-  paths: z.optional(z.array(z.string()).check(z.minLength(1))),
-});
-const place = parsed(z.union([z.string(), hostFields, toolRule, mcpRule, sqlRule, pushRule]), (value) => {
+const place = parsed(z.union([z.string(), hostRuleFields, toolRule, mcpRule, sqlRule, pushRule]), (value) => {
   if (typeof value === "string") return parseSource(value);
   return isShortRule(value) ? value : toHostRule(value);
 });
@@ -84,9 +79,7 @@ export function isShortRule(value: ShortRule | HostRuleFields | TcpRule | string
 }
 
 function list<Item extends z.ZodMiniType>(description: string, item: Item, usual: z.output<Item>[] = []) {
-  const schema = z._default(z.array(item), usual);
-  z.globalRegistry.add(schema, { description });
-  return schema;
+  return described(description, z._default(z.array(item), usual));
 }
 
 const fields = z.strictObject({

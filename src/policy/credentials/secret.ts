@@ -1,11 +1,8 @@
 import * as z from "zod/mini";
-import { DURATION_PATTERN, parseDuration } from "../units.ts";
+import { duration } from "../fields.ts";
 
 /** A duration such as `30s`, as milliseconds. */
-export const durationSchema = z.pipe(
-  z.string().check(z.regex(DURATION_PATTERN, "expected a duration such as 30s")),
-  z.transform((text) => parseDuration(text) ?? 0),
-);
+export const durationSchema = duration("expected a duration such as 30s");
 
 export const commandSchema = z.strictObject({
   /** The program and its arguments. No shell reads them. */

@@ -108,7 +108,7 @@ export function decideDestination(rules: Rules, destination: Destination): Decis
 }
 
 /** The rule that allows this request and as little else as can be said. */
-export function requestRuleFor(request: HttpRequest): string | undefined {
+function requestRuleFor(request: HttpRequest): string | undefined {
   const methods = methodsOf(request);
   if (hidesTraversal(request.path) || !methods.every((method) => /^[A-Z][A-Z-]*$/.test(method))) return undefined;
   return formatRule({ ...hostRuleFor(request), methods, paths: [literalPattern(request.path)] });

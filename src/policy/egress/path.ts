@@ -1,4 +1,5 @@
 /** Paths are byte strings here, one character for each byte, as HTTP parsers give them. */
+import { piecesMatch, segmentsMatch } from "../glob.ts";
 
 const PLAIN = /^(?:\/(?!\.)[\w.~!$&'()*+,;=:@-]*)+$/;
 const UNRESERVED = /[\w.~-]/;
@@ -43,48 +44,25 @@ export function literalPattern(path: string): string {
   return path.replaceAll("*", "%2A");
 }
 
-/** A segment's decoded text between its stars, or `null` for `**`. */
-type Pattern = (string[] | null)[];
+/** A segment's decoded text between its stars, or `**`. */
+type Pattern = (string[] | "**")[];
 
 function compile(segments: string[], decode: (text: string) => string): Pattern {
-  return segments.map((segment) => (segment === "**" ? null : segment.split("*").map(decode)));
+  return segments.map((segment) => (segment === "**" ? segment : segment.split("*").map(decode)));
 }
 
-/** Takes each piece at its first place, which is enough for globs and never backtracks. */
-function segmentMatches(pieces: string[], text: string): boolean {
-  const [first = "", ...middle] = pieces;
-  const last = middle.pop();
-  if (last === undefined) return text === first;
-  if (text === "" || !text.startsWith(first) || !text.endsWith(last)) return false;
-  let at = first.length;
-  for (const piece of middle) {
-    const found = text.indexOf(piece, at);
-    if (found < 0) return false;
-    at = found + piece.length;
-  }
+function segmentFits(pieces: string[], text: string): boolean {
+  if (!piecesMatch(pieces, text)) return false;
   // A star stays within its segment even at a server that decodes %2F before it splits the path.
-  return at <= text.length - last.length && separators(text) === separators(pieces.join(""));
+  return pieces.length === 1 || (text !== "" && separators(text) === separators(pieces.join("")));
 }
 
 function separators(text: string): number {
   return text.split(/[/\\]/).length;
 }
 
-function segmentsMatch(pattern: Pattern, segments: string[]): boolean {
-  let next = 0;
-  let retry: { next: number; at: number } | undefined;
-  for (let at = 0; at < segments.length; ) {
-    const pieces = pattern[next];
-    if (pieces === null) retry = { next: ++next, at };
-    else if (pieces && segmentMatches(pieces, segments[at] ?? "")) [next, at] = [next + 1, at + 1];
-    else if (retry) [next, at] = [retry.next, ++retry.at];
-    else return false;
-  }
-  return pattern.slice(next).every((pieces) => pieces === null);
-}
-
 function matchesAsWritten(pattern: string, path: string): boolean {
-  return segmentsMatch(compile(pattern.split("/"), unescapeBytes), path.split("/").map(unescapeBytes));
+  return segmentsMatch(compile(pattern.split("/"), unescapeBytes), path.split("/").map(unescapeBytes), segmentFits);
 }
 
 /** The segments as the most lenient server reads them: decoded twice, `\` a slash, no parameters, no letter case. */
@@ -111,14 +89,11 @@ export function pathMayMatch(pattern: string, path: string): boolean {
   // Servers differ on where a hidden `..` leads, so it could lead anywhere.
   if (hidesTraversal(path) || matchesAsWritten(pattern, path)) return true;
   const lenient = compile(lenientSegments(pattern), (piece) => piece);
-  const folded = compile(pattern.toLowerCase().split("/").filter(Boolean), unescapeBytes);
-  const segments = path.toLowerCase().split("/").filter(Boolean).map(unescapeBytes);
+  const whole = (text: string) => hideSeparators(unescapeBytes(text));
+  const folded = (text: string) => text.toLowerCase().split("/").filter(Boolean);
   return (
-    segmentsMatch(lenient, withoutDots(lenientSegments(path))) ||
-    segmentsMatch(
-      folded.map((pieces) => pieces?.map(hideSeparators) ?? null),
-      segments.map(hideSeparators),
-    )
+    segmentsMatch(lenient, withoutDots(lenientSegments(path)), segmentFits) ||
+    segmentsMatch(compile(folded(pattern), whole), folded(path).map(whole), segmentFits)
   );
 }
 

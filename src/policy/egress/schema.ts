@@ -1,30 +1,12 @@
 import { isIP } from "node:net";
 import * as z from "zod/mini";
 import { CofferdamError } from "../../errors.ts";
+import { parsed } from "../fields.ts";
 import { registryRuleSchema } from "../registries.ts";
 import { parseSize } from "../units.ts";
 import { checkTunnels, namesHost } from "./decide.ts";
 import { parseProxyUrl } from "./proxy.ts";
 import { type EgressRule, parseHostPattern, parseHostRule, parseRule, toHostRule } from "./rule.ts";
-
-/** Follows a schema with a parser of ours, whose refusal becomes an issue at that place in the policy. */
-export function parsed<Schema extends z.ZodMiniType, Output>(
-  schema: Schema,
-  parse: (value: z.output<Schema>) => Output,
-) {
-  return z.pipe(
-    schema,
-    z.transform((input: z.output<Schema>, context) => {
-      try {
-        return parse(input);
-      } catch (error) {
-        if (!(error instanceof CofferdamError)) throw error;
-        context.issues.push({ code: "custom", message: error.message, input });
-        return z.NEVER;
-      }
-    }),
-  );
-}
 
 function refuse(problem: string, fix: string): never {
   throw new CofferdamError("policy", problem, { fix });
@@ -32,7 +14,7 @@ function refuse(problem: string, fix: string): never {
 
 const someOf = z.array(z.string()).check(z.minLength(1, "an empty list matches nothing; leave it out to match all"));
 
-const hostRuleFields = z.strictObject({
+export const hostRuleFields = z.strictObject({
   host: z.string(),
   port: z.optional(z.int()),
   methods: z.optional(someOf),

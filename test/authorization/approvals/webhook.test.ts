@@ -108,3 +108,10 @@ test("a weak secret or an open channel stops the start", async () => {
   const named = resolvePolicy({ approvals: { webhook: { ...webhook, url: "https://Hooks.Example.test./a" } } });
   expect(named.egress.deny).toEqual([{ host: "hooks.example.test", port: 443 }]);
 });
+
+test("a name that shares its address is denied too, where a pattern pins the webhook's own", () => {
+  const pin = { "*.corp.test": "127.0.0.2", "alias.test": "127.0.0.2", "other.test": "192.0.2.1" };
+  const approvals = { webhook: { ...webhook, url: "https://hooks.corp.test/" } };
+  const { deny } = resolvePolicy({ approvals, egress: { pin } }).egress;
+  expect(deny.map(({ host }) => host)).toEqual(["hooks.corp.test", "*.corp.test", "alias.test"]);
+});

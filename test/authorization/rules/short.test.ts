@@ -2,7 +2,7 @@ import { posix } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { inputMatches } from "../../../src/authorization/rules/arguments.ts";
-import { glob } from "../../../src/authorization/rules/glob.ts";
+import { glob } from "../../../src/policy/glob.ts";
 import { connect, decider, effects, http, mcp, push, sql, tool } from "./support.ts";
 
 const SEEDED = { seed: 5, numRuns: 2000 };

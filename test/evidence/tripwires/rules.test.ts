@@ -1,17 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { matchesGlob, RuleCounter } from "../../../src/evidence/tripwires/rules.ts";
+import { RuleCounter } from "../../../src/evidence/tripwires/rules.ts";
 import { resolvePolicy } from "../../../src/policy/load.ts";
 
 const refusal = { type: "egress", decision: "deny", target: "Drop.example.test:443" };
 const counter = (rule) => new RuleCounter(resolvePolicy({ tripwires: { rules: [rule] } }).tripwires.rules[0]);
-
-test("a target matches as its regular expression would", () => {
-  const text = (...letters) => fc.string({ unit: fc.constantFrom(...letters), maxLength: 7 });
-  const agrees = (pattern, target) =>
-    matchesGlob(pattern, target) === new RegExp(`^${pattern.replaceAll("*", ".*")}$`).test(target);
-  fc.assert(fc.property(text("a", "b", "*"), text("a", "b"), agrees), { seed: 6, numRuns: 2000 });
-});
 
 test("a rule goes off exactly when enough events fall within its window", () => {
   const steps = fc.array(fc.tuple(fc.nat(12), fc.integer({ min: 1, max: 4 })), { maxLength: 30 });
