@@ -189,7 +189,8 @@ export class Supervisor {
     if (otlp || webhook) this.#export = new (await import("./wiring/export.ts")).LiveExport(this.id);
     await this.#export?.start(this.#policy.log);
     for (const port of this.#policy.publish) {
-      this.ports.push(await publish(port, () => this.#live().programs.helper(["connect", `${port.sandbox}`])));
+      const connect = () => this.#live().programs.helper(["connect", `${port.sandbox}`]);
+      this.ports.push(await publish(port, connect, this.log.note));
     }
     const assembly = await this.#layers.assemble(this.#export?.secrets);
     const { machine, hidden, image } = assembly;

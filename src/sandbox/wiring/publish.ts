@@ -2,7 +2,9 @@
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Socket } from "node:net";
 import { CofferdamError, messageOf } from "../../errors.ts";
+import type { EventInput } from "../../evidence/events.ts";
 import type { SandboxProcess } from "../../isolation/index.ts";
+import { peerUid } from "./peer.ts";
 
 const MOST_CONNECTIONS = 256;
 
@@ -25,16 +27,31 @@ function relay(socket: Socket, inner: SandboxProcess): void {
   socket.once("finish", () => socket.destroy());
 }
 
+/** The loopback is every user's, and a development server takes whoever reaches it for its owner. */
+async function admits(socket: Socket, note: (event: EventInput) => void): Promise<boolean> {
+  const target = `127.0.0.1:${socket.localPort}`;
+  const uid = await peerUid(socket);
+  if (uid === 0 || uid === process.geteuid?.()) return true;
+  // A check that the port is open has asked for nothing.
+  if (uid === undefined && socket.bytesRead === 0) return false;
+  const who = uid === undefined ? "a client that closed before its user was known" : `uid ${uid}`;
+  const reason = `a published port is for the run's own user and root, not ${who}`;
+  note({ type: "egress", action: "publish", parent: 1, decision: "deny", target, reason });
+  return false;
+}
+
 /** `connect` starts the guest's end of one connection. */
 export async function publish(
   wanted: { host: number; sandbox: number },
   connect: () => SandboxProcess,
+  note: (event: EventInput) => void,
 ): Promise<PublishedPort> {
   const sockets = new Set<Socket>();
-  const server = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => {
+  const server = createServer({ allowHalfOpen: true, noDelay: true }, async (socket) => {
     sockets.add(socket.on("error", () => {}).once("close", () => sockets.delete(socket)));
     try {
-      relay(socket, connect());
+      if ((await admits(socket, note)) && !socket.destroyed) relay(socket, connect());
+      else socket.destroy();
     } catch {
       socket.destroy();
     }
