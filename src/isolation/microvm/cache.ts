@@ -49,7 +49,6 @@ async function fill(path: string, make: (entry: string, work: string) => Promise
     if (!existsSync(path)) throw error;
   } finally {
     remove(work);
-    filling.delete(path);
   }
   return path;
 }
@@ -58,7 +57,7 @@ async function fill(path: string, make: (entry: string, work: string) => Promise
 export async function cached(name: string, make: (entry: string, work: string) => Promise<void>): Promise<string> {
   const path = join(cacheDirectory(), name);
   if (existsSync(path)) return path;
-  const pending = filling.get(path) ?? fill(path, make);
+  const pending = filling.get(path) ?? fill(path, make).finally(() => filling.delete(path));
   filling.set(path, pending);
   return pending;
 }
