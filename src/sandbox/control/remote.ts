@@ -1,6 +1,7 @@
 /** Reaches a run that another process supervises. control.ts is the other end. */
 import { once } from "node:events";
 import { connect, type Socket } from "node:net";
+import { addAbortSignal } from "node:stream";
 import { CofferdamError } from "../../errors.ts";
 import { encodeFrame, Frame, type FrameSink, frameReader, LARGEST_REQUEST, numbers } from "../../isolation/frames.ts";
 import { createProcess, type SandboxProcess } from "../../isolation/process.ts";
@@ -44,7 +45,7 @@ export async function ask(
 ): Promise<ControlReply & { socket: Socket }> {
   if (!run.live) throw notLive(run);
   const socket = await dial(run.directory).catch((cause) => Promise.reject(notLive(run, cause)));
-  signal?.addEventListener("abort", () => socket.destroy());
+  if (signal) addAbortSignal(signal, socket);
   socket.write(encodeFrame(Frame.spawn, 0, Buffer.from(JSON.stringify(request))));
   const { error, ...reply } = await new Promise<ControlReply>((resolve, reject) => {
     const onFrame = (type: number, _id: number, payload: Buffer) =>

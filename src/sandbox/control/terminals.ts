@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { isatty } from "node:tty";
 import { errnoOf } from "../../errors.ts";
 import { stateDirectory } from "../../paths.ts";
-import { isAlive, ownName, processStatus } from "../runs/owner.ts";
+import { ownName, pidOf, processStatus } from "../runs/owner.ts";
 import { liveRuns, type Run, runDirectory } from "../runs/runs.ts";
 
 const ATTACHED = "attached.";
@@ -31,7 +31,7 @@ export function noteShown(run: string): void {
 const controlling = (pid: number | string) => Number(processStatus(pid)[4]);
 
 /** Output that goes into a pipe, as with `| tee`, is taken to end on the process's terminal. */
-function devicesOf(pid: number | string): number[] {
+function devicesOf(pid: number): number[] {
   try {
     return [1, 2].flatMap((descriptor) => {
       const status = statSync(`/proc/${pid}/fd/${descriptor}`);
@@ -48,9 +48,9 @@ function devicesOf(pid: number | string): number[] {
 // A run is claimed just before it has a directory.
 const namesIn = (directory: string) => (existsSync(directory) ? readdirSync(directory) : []);
 
-function attachedTo(directory: string): string[] {
+function attachedTo(directory: string): number[] {
   const names = namesIn(directory).filter((name) => name.startsWith(ATTACHED));
-  return names.flatMap((name) => (isAlive(name.slice(ATTACHED.length)) ? (name.split("-")[2] ?? []) : []));
+  return names.flatMap((name) => pidOf(name.slice(ATTACHED.length)) ?? []);
 }
 
 /** The live run, if any, that can draw on a terminal that one of these descriptors is. */
@@ -60,7 +60,7 @@ export function runDrawingOn(descriptors: number[]): string | undefined {
     .map((descriptor) => fstatSync(descriptor).rdev)
     .map((device) => (device === OWN_TERMINAL ? controlling("self") : device));
   if (ours.length === 0) return undefined;
-  const draws = (pid: number | string) => devicesOf(pid).some((device) => ours.includes(device));
+  const draws = (pid: number) => devicesOf(pid).some((device) => ours.includes(device));
   const local = liveRuns().find(({ id, pid }) => [pid, ...attachedTo(runDirectory(id))].some(draws));
   const isDrawing = (name: string) => attachedTo(join(shownFromServers(), name)).some(draws);
   return local?.id ?? namesIn(shownFromServers()).find(isDrawing)?.split(".")[0];

@@ -36,7 +36,7 @@ export async function openCourier(run: string, progress: Progress, read = readSe
 }
 
 /** For a receipt: what a courier has not delivered of a log that ends at `last`. */
-export function shortfall(run: string, { progress, problem, rejected }: Courier, last: number): string[] {
+function shortfall(run: string, { progress, problem, rejected }: Courier, last: number): string[] {
   const where = describeDestination(progress.destination);
   const missing = last - progress.delivered;
   const later = `Send them later: cofferdam log export ${run}`;
