@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <linux/virtio_net.h>
@@ -52,6 +53,11 @@ static int open_wire(void) {
   int fd = MUST(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "network: open the guest's wire");
   MUST(setsockopt(fd, SOL_PACKET, PACKET_VNET_HDR, &(int){1}, sizeof(int)), "network: ask for virtio headers");
   MUST(setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){MOST_QUEUED}, sizeof(int)), "network: size the guest's wire");
+  /* Both ends know their neighbour, so multicast would only wake the guest. */
+  struct sock_filter unicast[] = {BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, 1, 0, 1),
+                                  BPF_STMT(BPF_RET | BPF_K, 0), BPF_STMT(BPF_RET | BPF_K, UINT32_MAX)};
+  struct sock_fprog filter = {sizeof unicast / sizeof *unicast, unicast};
+  MUST(setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter), "network: filter the guest's wire");
   struct sockaddr_ll place = {.sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_ALL), .sll_ifindex = if_nametoindex("eth0")};
   MUST(bind(fd, (struct sockaddr *)&place, sizeof place), "network: attach the guest's wire");
   return fd;

@@ -26,9 +26,9 @@
 
 enum { MOST_QUEUED = 1 << 20, LARGEST_REQUEST = LARGEST_TRANSFER + 4096, RETRY_US = 2000 };
 
-static int host, files, tap = -1, frames_in, frames_out, settings, notes, records, random_device, freezer;
+static int host, files, tap = -1, frames_in, frames_out, notes, records, random_device, freezer;
 static pid_t inner;
-static bool is_running;
+static bool is_mapped_root, has_started, is_running;
 static struct queue from_host, to_host, from_inner, to_inner;
 
 static void note(const char *text) { link_send(&to_host, LINK_NOTE, text, strlen(text)); }
@@ -81,6 +81,8 @@ static int open_tap(void) {
   tap = open_file("/dev/net/tun", O_RDWR | O_NONBLOCK);
   struct ifreq request = {.ifr_name = "eth0", .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR};
   MUST(ioctl(tap, TUNSETIFF, &request), "make eth0");
+  /* So that the link's announcements are over before the guest is saved. A kernel without IPv6 makes none. */
+  write_file("/proc/sys/net/ipv6/conf/eth0/mldv2_unsolicited_report_interval", "1");
   return if_nametoindex("eth0");
 }
 
@@ -93,49 +95,48 @@ static void start_recorder(int source) {
 }
 
 static void start_inner(bool sealed) {
-  int input[2], output[2], given[2], said[2], source[2];
-  MUST(pipe2(input, 0) | pipe2(output, 0) | pipe2(given, 0) | socketpair(AF_UNIX, SOCK_SEQPACKET, 0, said), "make a pipe");
-  MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, source), "make a socket pair");
+  int input[2], output[2], binder[2], said[2], source[2];
+  MUST(pipe2(input, 0) | pipe2(output, 0), "make a pipe");
+  for (int **pair = (int *[]){binder, said, source, NULL}; *pair; pair++)
+    MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, *pair), "make a socket pair");
   int namespaces = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS;
   inner = MUST(syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0), "start the container");
   if (inner == 0) {
     dup2(input[0], STDIN_FILENO);
     dup2(output[1], STDOUT_FILENO);
-    dup2(given[0], SETTINGS_FD);
+    dup2(binder[1], BINDER_FD);
     dup2(said[1], NOTES_FD);
     dup2(source[1], RECORDER_FD);
     close_from(RECORDER_FD + 1);
-    run_inner(sealed);
+    run_inner(sealed, is_mapped_root);
   }
   close(input[0]);
   close(output[1]);
-  close(given[0]);
+  close(binder[1]);
   close(said[1]);
   close(source[1]);
   start_recorder(source[0]);
+  start_binder(inner, binder[0]);
   frames_in = never_block(input[1]);
   frames_out = never_block(output[0]);
-  settings = given[1];
   notes = never_block(said[0]);
 }
 
 /* A restored guest takes the new run's limits, but its container is there already. */
 static void set_up(char *payload, size_t size) {
   struct words words;
+  /* The link's buffer is reused while the binder reads. */
+  if (!has_started) payload = memcpy(allocate(size), payload, size);
   errno = EPROTO;
   if (!words_parse(&words, payload, size) || words.count < FIXED_SETTINGS) die("read the settings");
   MUST(write_file(WORKLOAD_GROUP "/pids.max", words.word[SET_TASKS]), "limit processes");
   MUST(write_file(WORKLOAD_GROUP "/memory.max", words.word[SET_MEMORY]), "limit memory");
   if (*words.word[SET_CHECKS]) check_devices(note);
-  if (*words.word[SET_CHECKS] && settings < 0) check_container(note, format("%d", inner), *words.word[SET_ROOT]);
+  if (*words.word[SET_CHECKS] && has_started) check_container(note, format("%d", inner), is_mapped_root);
   set_paths(words.word + FIXED_SETTINGS, words.count - FIXED_SETTINGS);
-  words_free(&words);
-  if (settings < 0) return;
-  /* The container is still frozen, so all of it must fit. */
-  if (size > 1 << 16) MUST(fcntl(settings, F_SETPIPE_SZ, size), "pass on the settings");
-  MUST(write_all(settings, payload, size), "pass on the settings");
-  close(settings);
-  settings = -1;
+  if (has_started) words_free(&words);
+  else bind_and_start(words);
+  has_started = true;
 }
 
 /* Every copy of a snapshot has the same pool and the same time. Both are renewed before anything else can run. */
@@ -217,9 +218,10 @@ static _Noreturn void relay(void) {
   }
 }
 
-/* The kernel passes on the words of its command line that it does not know: "vsock=1" and "sealed=1". */
+/* The kernel passes on the words of its command line that it does not know: "vsock=1", "sealed=1" and "mapped=1". */
 void init_main(void) {
   bool sealed = getenv("sealed");
+  is_mapped_root = getenv("mapped");
   umask(0);
   signal(SIGPIPE, SIG_IGN);
   mount_at("devtmpfs", "/dev", NULL);

@@ -3,7 +3,6 @@
 #include "record/record.h"
 #include "vm.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <string.h>
@@ -43,12 +42,6 @@ static void make_devices(void) {
   MUST(mount(NULL, "dev", NULL, MS_REMOUNT | MS_BIND | MS_NOSUID | MS_RDONLY, NULL), "seal /dev");
 }
 
-/* The host holds what is read-only in any case. This makes `open` and `access` say so. */
-static void set_access(const char *path, bool writable) {
-  if (strcmp(path, "/")) MUST(mount(path, path, NULL, MS_BIND, NULL), "bind %s", path);
-  MUST(mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | PLAIN | (writable ? 0 : MS_RDONLY), NULL), "restrict %s", path);
-}
-
 static void prepare(bool sealed) {
   MUST(write_file(WORKLOAD_GROUP "/cgroup.procs", "0"), "join the cgroup");
   MUST(unshare(CLONE_NEWCGROUP | (sealed ? CLONE_NEWNET : 0)), "create namespaces");
@@ -72,21 +65,18 @@ static void prepare(bool sealed) {
   umask(022);
 }
 
-void run_inner(bool sealed) {
+void run_inner(bool sealed, bool is_mapped_root) {
   prepare(sealed);
-  note("booted");
-  struct queue text = {0};
-  while (queue_fill(&text, SETTINGS_FD)) continue;
-  struct words settings;
-  errno = EPROTO;
-  if (!words_parse(&settings, text.data, text.end) || settings.count < FIXED_SETTINGS) die("read the settings");
-  char **word = settings.word;
-  for (size_t at = FIXED_SETTINGS; at + 1 < settings.count; at += 2)
-    if (!strcmp(word[at + 1], "ro") || !strcmp(word[at + 1], "rw")) set_access(word[at], !strcmp(word[at + 1], "rw"));
+  MUST(write_all(BINDER_FD, "", 1), "reach init");
   become(WORKLOAD_ID, WORKLOAD_ID, true);
-  if (*word[SET_ROOT]) become_mapped_root();
+  if (is_mapped_root) become_mapped_root();
   restrict_and_notify(RECORDER_FD);
-  if (*word[SET_CHECKS]) check_container(note, "self", *word[SET_ROOT]);
-  close_from(SETTINGS_FD);
-  _exit(guest_main(3, (char *[]){"guest", "0", word[SET_FILE_SIZE], NULL}));
+  /* It returns once the recorder has set itself up. */
+  syscall(SYS_announce, 0);
+  note("booted");
+  struct start start;
+  if (read(BINDER_FD, &start, sizeof start) != sizeof start) die("read the settings");
+  if (start.checks) check_container(note, "self", is_mapped_root);
+  close_from(BINDER_FD);
+  _exit(guest_main(3, (char *[]){"guest", "0", start.file_size, NULL}));
 }

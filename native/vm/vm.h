@@ -34,7 +34,7 @@ enum message_type {
 };
 
 /* Pairs of a path and "ro", "rw", "hidden" or "watched" follow. src/isolation/microvm/plan.ts has the same order. */
-enum setting { SET_ROOT, SET_TASKS, SET_MEMORY, SET_FILE_SIZE, SET_CHECKS, FIXED_SETTINGS };
+enum setting { SET_TASKS, SET_MEMORY, SET_FILE_SIZE, SET_CHECKS, FIXED_SETTINGS };
 
 enum { VSOCK_PORT = 1024, LARGEST_PACKET = 1 << 17, LARGEST_TRANSFER = 1 << 18, LONGEST_NOTE = 64 };
 
@@ -86,9 +86,20 @@ void check_devices(void (*report)(const char *));
 void check_container(void (*report)(const char *), const char *process, bool is_mapped_root);
 
 /* inner.c: the container inside the VM. Its channel is on stdin and stdout. */
-enum { SETTINGS_FD = 3, NOTES_FD = 4, RECORDER_FD = 5 };
+enum { BINDER_FD = 3, NOTES_FD = 4, RECORDER_FD = 5 };
 #define WORKLOAD_GROUP "/sys/fs/cgroup/workload"
-_Noreturn void run_inner(bool sealed);
+_Noreturn void run_inner(bool sealed, bool is_mapped_root);
+
+/* binder.c. The container sends it a byte once its root is in place, and gets this once the run's paths are. */
+struct start {
+  bool checks;
+  char file_size[24];
+};
+void start_binder(pid_t inner, int socket);
+/* Keeps the words. */
+void bind_and_start(struct words settings);
+/* The host holds what is read-only in any case. This makes `open` and `access` say so. */
+void set_access(const char *path, bool writable);
 
 /* launch/network.c: gives a guest's link, if `index` is not 0, the address that a workload has on every tier. */
 void build_guest_network(int index);

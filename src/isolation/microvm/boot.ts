@@ -27,11 +27,10 @@ const UNHEARD: MachineEvents = {
   ...{ flood: nothing, limit: nothing, violation: nothing },
 };
 
-function commandLine({ driver, kvm }: Vmm, { sealed }: Shape): string {
+function commandLine({ driver, kvm }: Vmm, { sealed, root }: Shape): string {
   const emulation = () => `${EMULATED} tsc_early_khz=${execFileSync(HELPER_PATH, ["tsc"])}`;
-  return [COMMAND_LINE, driver.commandLine, kvm ? [] : emulation(), sealed ? "sealed=1" : [], "-- init"]
-    .flat()
-    .join(" ");
+  const forInit = [sealed ? "sealed=1" : [], root ? "mapped=1" : [], "-- init"];
+  return [COMMAND_LINE, driver.commandLine, kvm ? [] : emulation(), ...forInit].flat().join(" ");
 }
 
 async function bootFiles(vmm: Vmm, shape: Shape, guest: string, work: string): Promise<VmPlan["from"]> {
@@ -58,7 +57,7 @@ async function bootFiles(vmm: Vmm, shape: Shape, guest: string, work: string): P
 
 async function bootAndSave(spec: MachineSpec, vmm: Vmm, shape: Shape, entry: string, work: string): Promise<void> {
   const guest = await guestKernel(spec.progress);
-  spec.progress(`booting the guest, once for this memory limit (${labelOf(vmm)})`);
+  spec.progress(`booting the guest, once for this tenant and memory limit (${labelOf(vmm)})`);
   const stage = join(work, "stage");
   mkdirSync(stage);
   // The run's own limits are for its workload. The watchdog holds this boot to the guest's size.
@@ -95,7 +94,9 @@ async function bootAndSave(spec: MachineSpec, vmm: Vmm, shape: Shape, entry: str
 
 /** The directory of an intact snapshot of a guest that has just booted. */
 export async function bootSnapshot(spec: MachineSpec, vmm: Vmm, shape: Shape): Promise<string> {
-  const name = `boot-${digest(identityOf(vmm), kernelName(), JSON.stringify([shape, COMMAND_LINE, EMULATED]), readFileSync(HELPER_PATH))}`;
+  // Copies share pages, which can be timed, and their kernel's addresses and keys. So no two tenants have the same one.
+  const settings = JSON.stringify([spec.policy.tenant, shape, COMMAND_LINE, EMULATED]);
+  const name = `boot-${digest(identityOf(vmm), kernelName(), settings, readFileSync(HELPER_PATH))}`;
   const find = () => cached(name, (entry, work) => bootAndSave(spec, vmm, shape, entry, work));
   const directory = await find();
   if (readManifest(directory)) {

@@ -58,7 +58,7 @@ export function emptyTree(stage: string): Step[] {
 }
 
 /** The places where the tree changes between read-only and writable, outer ones first. The root starts read-only. */
-export function accessChanges(tree: Step[]): [string, "ro" | "rw"][] {
+function accessChanges(tree: Step[]): [string, "ro" | "rw"][] {
   const changes: [string, "ro" | "rw"][] = [];
   for (const [verb, target, ...rest] of tree) {
     if ((verb !== "bind" && verb !== "overlay") || !isWithin(`${target}`, ROOTFS)) continue;
@@ -71,11 +71,11 @@ export function accessChanges(tree: Step[]): [string, "ro" | "rw"][] {
 }
 
 export function workloadTree(spec: MachineSpec, extra: Step[], checks: boolean): Step[] {
-  const { image, limits, overlays, mounts, home } = spec;
+  const { limits, overlays, mounts, home } = spec;
   const tree = planTree(spec, extra);
   const shared = [...overlays.map(({ path }) => path), ...mounts.map(({ target }) => target), home.source && home.path];
   // In the order of `enum setting` in native/vm/vm.h. The guest is one of the tasks.
-  const settings = [image?.root ? "1" : "", limits.pids + 1, limits.memory, limits.disk, checks ? "1" : ""];
+  const settings = [limits.pids + 1, limits.memory, limits.disk, checks ? "1" : ""];
   return [
     ...tree,
     ...shared.flatMap((path) => (path ? [["vm-shared", path]] : [])),

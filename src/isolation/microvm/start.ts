@@ -42,7 +42,7 @@ function requireKernelLimits({ policy, limits }: MachineSpec, { enforced }: Cgro
 export async function freshOrigin(spec: MachineSpec, sealed: boolean): Promise<Origin> {
   for (const vmm of usableVmms(writablePaths(spec))) {
     requireConsent(spec, vmm);
-    const shape = shapeFor(vmm, spec.limits, sealed);
+    const shape = shapeFor(vmm, spec, sealed);
     try {
       return { vmm, shape, from: await bootSnapshot(spec, vmm, shape) };
     } catch (error) {
@@ -65,8 +65,10 @@ function savedOrigin(spec: MachineSpec, from: string, sealed: boolean): Origin {
   if (!vmm) throw refusal("the VMM or the machine has changed since the snapshot was made", anew);
   requireConsent(spec, vmm);
   const { shape } = manifest;
-  if (shape.sealed !== sealed || shape.memoryMib < shapeFor(vmm, spec.limits, sealed).memoryMib) {
-    throw refusal("the snapshot's VM has less memory than the policy asks, or another network", "Keep its policy.");
+  const wanted = shapeFor(vmm, spec, sealed);
+  if (shape.sealed !== sealed || shape.root !== wanted.root || shape.memoryMib < wanted.memoryMib) {
+    const cause = "the snapshot's VM has less memory than the policy asks, or another network or user";
+    throw refusal(cause, "Keep its policy.");
   }
   return { vmm, shape, from };
 }

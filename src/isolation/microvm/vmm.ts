@@ -31,6 +31,8 @@ export interface Shape {
   cpus: number;
   /** The guest has no network. */
   sealed: boolean;
+  /** The workload is its image's root. */
+  root: boolean;
 }
 
 /** A VMM that is running. */
@@ -97,9 +99,9 @@ export function mayOpenKvm(): boolean {
 }
 
 /** Sizes are rounded up, so that similar limits share a cached snapshot. The guest holds the exact one. */
-export function shapeFor({ kvm }: Vmm, limits: MachineSpec["limits"], sealed: boolean): Shape {
+export function shapeFor({ kvm }: Vmm, { limits, image }: MachineSpec, sealed: boolean): Shape {
   const memoryMib = (Math.ceil((limits.memory / MIB / KERNEL_MIB) * 1.025) + 1) * KERNEL_MIB;
   // Emulated processors that wake each other are slower than one alone.
   const cpus = kvm ? Math.min(Math.ceil(limits.cpus ?? Infinity), availableParallelism(), MOST_CPUS) : 1;
-  return { memoryMib, cpus, sealed };
+  return { memoryMib, cpus, sealed, root: image?.root ?? false };
 }

@@ -16,7 +16,7 @@ import { mayOpenKvm } from "../../../src/isolation/microvm/vmm.ts";
 import { directory } from "./stage.ts";
 
 const SPECIFICATION = fileURLToPath(new URL("../../../../shared/data/firecracker/firecracker.yaml", import.meta.url));
-const SHAPE = { memoryMib: 512, cpus: 3, sealed: false };
+const SHAPE = { memoryMib: 512, cpus: 3, sealed: false, root: false };
 
 /** Gives what is wrong with a call, if anything. */
 function loadJudge() {

@@ -56,7 +56,7 @@ export function startWith(spec, [program, ...args], { deadline = 30_000, settle 
   const empty = join(directory({ empty: "" }), "empty");
   return startVm(spec, {
     vmm: { driver, program: realpathSync(program), kvm: false },
-    shape: { memoryMib: 128, cpus: 1, sealed: false },
+    shape: { memoryMib: 128, cpus: 1, sealed: false, root: false },
     from: { kernel: empty, initramfs: empty, memory: empty, commandLine: "" },
     linked: true,
     deadline,

@@ -35,6 +35,12 @@ test("two copies of the cached snapshot have their own entropy, and the host's t
   expect(machines[0].emulated).toBe(!origin.vmm.kvm);
 });
 
+test("two tenants never start from the same cached snapshot", async () => {
+  const of = async (policy) => (await freshOrigin(specFor({ policy }), false)).from;
+  expect(await of({ agent: "another" })).toBe(origin.from);
+  expect(await of({ tenant: "another" })).not.toBe(origin.from);
+});
+
 test("a restored guest goes on with its processes, its open and its deleted files, and sees the new run's /etc", async () => {
   const first = specFor({ files: { "/etc/identity": "first\n" } });
   const machine = kept(await start(first));
