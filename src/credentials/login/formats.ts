@@ -57,6 +57,9 @@ function standardTokens(fields: Json) {
   return { access: fields.access_token, refresh: fields.refresh_token, id: fields.id_token };
 }
 
+/** Milliseconds in each unit of `expires_at`, which many programs save as JavaScript counts time. */
+const unitOf = (file: Json) => (Number(file.expires_at) > 1e11 ? 1 : 1000);
+
 export const FORMATS: Record<LoginSettings["format"], Format> = {
   "claude-code": {
     path: "~/.claude/.credentials.json",
@@ -110,13 +113,13 @@ export const FORMATS: Record<LoginSettings["format"], Format> = {
     logIn: "save a new token response in that file",
     read: (file) => ({
       ...standardTokens(file),
-      expiresAt: Number(file.expires_at ?? claimsOf(file.access_token).exp) * 1000,
+      expiresAt: Number(file.expires_at ?? claimsOf(file.access_token).exp) * unitOf(file),
     }),
     write: (file, tokens) => ({
       ...file,
       ...standardFields(tokens),
       expires_in: Math.floor((tokens.expiresAt - Date.now()) / 1000),
-      expires_at: Math.floor(tokens.expiresAt / 1000),
+      expires_at: Math.floor(tokens.expiresAt / unitOf(file)),
     }),
     harmless: (file) => pick(file, ["scope", "token_type"]),
   },

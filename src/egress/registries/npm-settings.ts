@@ -9,6 +9,7 @@ import { parse } from "ini";
 import * as z from "zod/mini";
 import { CofferdamError, errnoOf } from "../../errors.ts";
 import { stateDirectory } from "../../paths.ts";
+import { printable } from "../../text.ts";
 import { readSettings } from "./settings.ts";
 
 /** What only npm knows: its built-in registry, and where this installation keeps its settings. */
@@ -32,6 +33,12 @@ export async function npmSettings(): Promise<NpmSettings> {
   // npm will not print a token, so the files that it named are read here.
   for (const file of [globalconfig, userconfig]) {
     for (const [key, value] of Object.entries(parse(readSettings(file) ?? ""))) {
+      if (/^(?:@.+:)?registry$/i.test(key) && !key.endsWith("registry")) {
+        // Passed over, it would leave private names to the public registry.
+        throw new CofferdamError("egress", `${file} has the key \`${printable(key)}\`, which npm ignores`, {
+          fix: "Write `registry` in lower case.",
+        });
+      }
       if (Array.isArray(value)) values[expand(key)] = value.join("\n");
       else if (typeof value !== "object") values[expand(key)] = expand(String(value).trim());
     }

@@ -56,6 +56,13 @@ test("a good token is used as it is, and refreshed before it expires", async () 
   expectNoToken(run.broker.setup, run.events);
 });
 
+test("an expiry in milliseconds is read and saved as one", async () => {
+  const path = saved({ ...(await provider.logIn()), expires_at: Date.now() - 1 });
+  const [before, { token }] = [readJson(path), await withKey(loginAt(path))];
+  expect(await token()).not.toBe(before.access_token);
+  expect(readJson(path).expires_at).toBeGreaterThan(Date.now());
+});
+
 test("runs that share a login spend its refresh token once", async () => {
   const path = await freshLogin();
   const runs = await Promise.all([1, 2, 3, 4].map(() => withKey(loginAt(path))));

@@ -113,6 +113,8 @@ test("settings that cannot be used stop the run, quoting no secret", async () =>
   await expect(npm()).rejects.toThrow(/^npm's `@acme:registry` is not an http or https URL(?!.*made-up)/s);
   asUser({ ".npmrc": Buffer.from(`\uFEFF${NPMRC}`, "utf16le") });
   await expect(npm()).rejects.toThrow("Make it a UTF-8 file");
+  asUser({ ".npmrc": `Registry=${MAIN}` });
+  await expect(npm()).rejects.toThrow("`Registry`, which npm ignores");
   asUser({}, { PATH: "/absent" });
   await expect(npm()).rejects.toThrow("Install npm");
 });
