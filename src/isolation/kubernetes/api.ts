@@ -60,6 +60,11 @@ function loadConfig({ kubeconfig, context }: Access): KubeConfig {
     throw new CofferdamError("isolation", `cannot read the kubeconfig: ${messageOf(cause).split("\n")[0]}`, { fix });
   }
   if (context) config.setCurrentContext(context);
+  const chosen = config.getCurrentContext();
+  if (!config.getContextObject(chosen)) {
+    const lacking = chosen ? `context "${printable(`${chosen}`)}"` : "current-context";
+    throw new CofferdamError("isolation", `the kubeconfig has no ${lacking}`, { fix });
+  }
   // With no kubeconfig at all, the library makes up a cluster on plain HTTP.
   if (config.getCurrentCluster()?.server.startsWith("https://")) return config;
   throw new CofferdamError("isolation", `no kubeconfig names a cluster on HTTPS${context ? ` for ${context}` : ""}`, {
