@@ -1,113 +1,43 @@
-/** What holds for every route. A route that is added without a request here fails the first test. */
-import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+/** What holds for every route. A route that is added without a request in world.ts fails the first test. */
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { text as textOf } from "node:stream/consumers";
 import { Ajv2020 } from "ajv/dist/2020.js";
-import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { jsonFrame, Wire } from "../../../src/client/wire/frames.ts";
+import { beforeAll, describe, expect, test } from "vitest";
 import { BASE, placeOf, ROUTES } from "../../../src/client/wire/routes.ts";
 import { entryFrame } from "../../../src/client/wire/tree.ts";
-import { encodeFrame, Frame } from "../../../src/isolation/frames.ts";
 import { policySchema } from "../../../src/policy/schema.ts";
 import { kill } from "../../../src/sandbox/containment/kill.ts";
 import { pauseRemote } from "../../../src/sandbox/control/remote.ts";
 import { findRun } from "../../../src/sandbox/runs/runs.ts";
 import { Sandbox } from "../../../src/sandbox/sandbox.ts";
-import { CONTAINER, directory, KEY, STATE, serve } from "../harness.ts";
-import * as http from "./support.ts";
-import { NAMES, PATIENT } from "./support.ts";
+import { CONTAINER, directory, STATE } from "../harness.ts";
+import { NAMES } from "./support.ts";
+import {
+  ask,
+  ceiling,
+  EVERYONE,
+  file,
+  hold,
+  inputFor,
+  keys,
+  must,
+  NOWHERE,
+  server,
+  sh,
+  standing,
+  upload,
+  WALK,
+  walk,
+  world,
+} from "./world.ts";
 
 const HOST_TEXT = "made-up-text-of-the-host";
 const host = directory();
 writeFileSync(join(host, "canary"), HOST_TEXT);
 process.env.HOST_VARIABLE = HOST_TEXT;
-process.env.ACME_KEY = "made-up-key-of-acme-0123456789";
-
-const ceiling = {
-  ...CONTAINER,
-  egress: { allow: ["acme.example.test"] },
-  credentials: { ACME_KEY: { from: "env:ACME_KEY", hosts: ["acme.example.test"] } },
-  authorization: { allow: [{ tool: "read" }], ask: [{ tool: "deploy" }] },
-};
-const tenants = { acme: { ceiling, images: ["acme-image"] }, rival: { ceiling: CONTAINER } };
-const server = await serve({ tenantsTrustEachOther: true, tenants });
-const keys = { admin: KEY, rival: await server.key("admin", "rival") };
-for (const role of ["viewer", "agent", "approver"]) keys[role] = await server.key(role, "acme");
-
-const ask = (who, name, ids?, input?) => http.ask(server.url, keys[who], name, { ids, input });
-const must = (who, name, ids?, input?) => http.must(server.url, keys[who], name, { ids, input });
-const sh = (run, script) => must("admin", "exec", { run }, { argv: ["sh", "-c", script] });
-const NOWHERE = { run: "0".repeat(12), snapshot: "1".repeat(12), approval: "2".repeat(32), session: "3".repeat(32) };
-
-/** Asks for a tool call that is held. `verdict` settles once it has been answered. */
-async function hold(run, who = "admin") {
-  const verdict = ask(who, "authorize", { run }, { tool: "deploy" });
-  const held = () => must("admin", "approvals", {}, { run }).then((reply) => reply.held[0]?.id);
-  return { approval: await vi.waitUntil(held, PATIENT), verdict };
-}
-
-/** A live run of acme's, with work, a snapshot, a held action and a session. */
-async function world() {
-  const { id: run, sandbox } = await must("admin", "create", {}, { policy: { agent: "acme-agent" } });
-  await sh(run, "echo acme-work > file");
-  const { id: snapshot } = await must("admin", "snapshot", { run });
-  const { session } = await http.halfOpen(server.url, KEY, run);
-  return { run, sandbox, snapshot, session, ...(await hold(run)) };
-}
-
-const EVERYONE = ["viewer", "agent", "approver", "admin"];
-const RUNNERS = ["agent", "admin"];
-const OVERSEERS = ["approver", "admin"];
-
-/** For each route, the roles that get past its door and a request that works, in an order in which all of them do. */
-const WALK = {
-  openapi: [EVERYONE],
-  ceiling: [EVERYONE],
-  check: [EVERYONE, () => ({ policy: { credentials: ["ACME_KEY"] } })],
-  runs: [EVERYONE, () => ({ all: true })],
-  run: [EVERYONE],
-  events: [EVERYONE, () => ({ after: 0 })],
-  stream: [EVERYONE],
-  chain: [EVERYONE, () => ({ seq: 2 })],
-  verify: [EVERYONE],
-  radius: [EVERYONE],
-  changes: [EVERYONE],
-  diff: [EVERYONE, () => ({ paths: ["file"] })],
-  fetch: [EVERYONE],
-  snapshots: [EVERYONE],
-  approvals: [EVERYONE],
-  answer: [OVERSEERS, () => ({ approved: true })],
-  exec: [RUNNERS, () => ({ argv: ["true"] })],
-  session: [RUNNERS],
-  feed: [RUNNERS, () => encodeFrame(Wire.sync, 1, Buffer.of())],
-  allow: [RUNNERS, () => ({ rule: "acme.example.test" })],
-  authorize: [RUNNERS, () => ({ tool: "read" })],
-  step: [RUNNERS, () => ({ tool: "think" })],
-  pause: [RUNNERS],
-  resume: [EVERYONE],
-  snapshot: [RUNNERS],
-  fork: [RUNNERS],
-  create: [RUNNERS, ({ snapshot }) => ({ from: snapshot })],
-  removeSnapshot: [RUNNERS],
-  close: [RUNNERS],
-  kill: [OVERSEERS, ({ run }) => ({ run })],
-  discard: [EVERYONE],
-};
-const inputFor = (name, ids) => WALK[name][1]?.(ids);
-const walk = (who, name, ids) => ask(who, name, ids, inputFor(name, ids));
-
 let acme;
 beforeAll(async () => {
   acme = await world();
-});
-
-/** All that a request could have changed. */
-const standing = async ({ run }) => ({
-  runs: await must("admin", "runs"),
-  events: (await must("admin", "events", { run })).events,
-  work: await must("admin", "diff", { run }),
-  snapshots: await must("admin", "snapshots"),
-  approvals: await must("admin", "approvals"),
 });
 
 test("the walk covers every route that the server has below the API's base", () => {
@@ -238,13 +168,6 @@ describe("roles", () => {
   });
 });
 
-const file = (path, content = "") => [
-  entryFrame({ path, kind: "file" }),
-  encodeFrame(Wire.content, 0, Buffer.from(content)),
-];
-const upload = (frames, request = {}) =>
-  Buffer.concat([jsonFrame(Wire.request, request), ...frames, jsonFrame(Wire.end, {})]);
-
 describe("the host", () => {
   const canary = join(host, "canary");
   const command = `touch ${host}/ran`;
@@ -340,120 +263,5 @@ describe("the host", () => {
       const { status, text } = await ask("admin", name, { run }, input);
       expect([status, text.includes("link/canary"), text.includes(HOST_TEXT)], name).toEqual([200, true, false]);
     }
-  });
-});
-
-describe("bad input", () => {
-  test("every route refuses what is malformed, unknown or too large, and the run is unharmed", async () => {
-    const before = await standing(acme);
-    for (const name of NAMES.filter((each) => each !== "feed")) {
-      const { largest = 1 << 20 } = ROUTES[name];
-      const bodies = placeOf(ROUTES[name]).inQuery ? [] : ["{", "[]", "null", `${"[".repeat(5000)}${"]".repeat(5000)}`];
-      for (const input of [{ ...inputFor(name, acme), other: 1 }, ...bodies]) {
-        const { status, body } = await ask("admin", name, acme, input);
-        expect([status, body], name).toMatchObject([400, { code: 400, message: expect.any(String) }]);
-      }
-      if (bodies.length === 0) continue;
-      const headers = { "content-length": largest + 1 };
-      expect((await http.ask(server.url, KEY, name, { ids: acme, headers })).status, name).toBe(413);
-    }
-    expect(await standing(acme)).toEqual(before);
-  });
-
-  test.each([
-    ["exec", { argv: [] }, 400],
-    ["exec", { argv: ["a\0b"] }, 400],
-    ["exec", { argv: ["true"], timeout: "soon" }, 400],
-    ["exec", { argv: ["true"], parent: 1e9 }, 400],
-    ["exec", { argv: ["true"], traceparent: "x" }, 400],
-    ["step", { trigger: 1 }, 400],
-    ["authorize", { tool: "" }, 400],
-    ["allow", { rule: "no rule at all" }, 400],
-    ["allow", { rule: "other.example.test" }, 403],
-    ["answer", { approved: true, uses: 0 }, 400],
-    ["answer", { approved: true, for: "soon" }, 400],
-    ["events", { limit: -1 }, 400],
-    ["events", { limit: 0 }, 400],
-    ["chain", {}, 400],
-    ["verify", { anchor: "x" }, 400],
-    ["diff", { paths: ["../file"] }, 400],
-    ["diff", { paths: ["unchanged"] }, 422],
-    ["snapshot", { expires: "soon" }, 400],
-    ["fork", { count: 0 }, 400],
-    ["fork", { count: 101 }, 400],
-    ["create", { template: "none" }, 404],
-    ["create", { from: "a", continue: "b" }, 400],
-    ["create", { traceparent: "x" }, 400],
-    ["create", { policy: { limits: { memory: "1TiB" } } }, 403],
-    ["create", { policy: { workspace: { path: "/usr" } } }, 400],
-    ["kill", {}, 400],
-    ["kill", { all: true, agent: "one" }, 400],
-    ["feed", {}, 415],
-  ])("%s with %j is a %i", async (name, input, status) => {
-    const reply = await ask("admin", name, acme, input);
-    expect(reply.status, reply.text).toBe(status);
-  });
-
-  test("an upload that is cut off, out of order or too large leaves nothing", async () => {
-    const workspaces = () => readdirSync(join(STATE, "server/workspaces"));
-    const before = workspaces();
-    const small = { policy: { limits: { disk: "1MiB" } } };
-    const large = [...file("a", "x".repeat(600_000)), ...file("b", "x".repeat(600_000))];
-    const uploads = [upload(file("a")).subarray(0, -4), Buffer.concat(file("a")), upload(file("a").reverse())];
-    const statuses = [];
-    for (const frames of [...uploads, upload(large, small)])
-      statuses.push((await ask("admin", "create", {}, frames)).status);
-    expect(statuses).toEqual([422, 400, 400, 413]);
-    expect(workspaces()).toEqual(before);
-  });
-
-  test("a session that breaks the protocol is cut off alone, and only its own key can feed it", async () => {
-    const { run } = acme;
-    const { session } = await http.halfOpen(server.url, KEY, run);
-    expect((await walk("agent", "feed", { run, session })).status).toBe(404);
-    const frames = [jsonFrame(Frame.spawn, { argv: ["cat"] }, 1), encodeFrame(Frame.exit, 1, Buffer.alloc(4))];
-    expect((await ask("admin", "feed", { run, session }, Buffer.concat(frames))).status).toBe(400);
-    await expect.poll(async () => (await sh(run, "pgrep -x cat")).exitCode, PATIENT).toBe(1);
-  });
-});
-
-describe("a log", () => {
-  let run;
-  beforeAll(async () => {
-    ({ id: run } = await must("admin", "create"));
-    for (let n = 0; n < 30; n++) await must("admin", "step", { run }, { tool: "think" });
-  });
-
-  test("is streamed from Last-Event-ID until the run ends", async () => {
-    const reply = await http.open(server.url, KEY, "stream", { ids: { run }, headers: { "last-event-id": "30" } });
-    await must("admin", "close", { run });
-    const sent = [...(await textOf(reply)).matchAll(/^id: \d+\ndata: (.*)$/gm)].map(([, line]) => JSON.parse(line));
-    expect(sent).toEqual((await must("admin", "events", { run })).events.slice(30));
-    expect(sent.at(-1).type).toBe("run.end");
-  });
-
-  test.each(["verify", "radius", "chain"])("that is slow to read lets other work go on during %s", async (method) => {
-    let now = performance.now();
-    const clock = vi.spyOn(performance, "now").mockImplementation(() => (now += 1000));
-    onTestFinished(() => clock.mockRestore());
-    let turns = 0;
-    function count() {
-      turns++;
-      next = setImmediate(count);
-    }
-    let next = setImmediate(count);
-    await server.operator("acme")[method](run, method === "chain" ? 1 : undefined);
-    clearImmediate(next);
-    expect(turns).toBeGreaterThan(30);
-  });
-
-  test("that has lost its head is reported without the server's paths", async () => {
-    const head = join(STATE, "heads", `${run}.json`);
-    expect(existsSync(head)).toBe(true);
-    rmSync(head);
-    const [verified, measured] = [await ask("viewer", "verify", { run }), await ask("viewer", "radius", { run })];
-    expect(verified.body).toMatchObject({ intact: false, status: "unsigned" });
-    expect(verified.text + measured.text).not.toMatch(/heads|COFFERDAM_HOME/);
-    expect(measured.text).toContain("is not intact");
   });
 });
