@@ -73,6 +73,8 @@ export async function* framesOf(source: AsyncIterable<Uint8Array>, largest = LAR
     try {
       feed(Buffer.from(piece.buffer, piece.byteOffset, piece.length));
     } catch {
+      // What came before it counts, however the bytes were split.
+      yield* ready;
       throw malformed("a frame is too large");
     }
     yield* ready.splice(0);

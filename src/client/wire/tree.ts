@@ -2,7 +2,7 @@
 import { chmodSync, closeSync, mkdirSync, openSync, readSync, symlinkSync, utimesSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import * as z from "zod/mini";
-import { encode } from "../../bytes.ts";
+import { decode, encode } from "../../bytes.ts";
 import { CofferdamError, errnoOf } from "../../errors.ts";
 import { encodeFrame } from "../../isolation/frames.ts";
 import { formatSize } from "../../policy/units.ts";
@@ -45,10 +45,9 @@ export function* contentFrames(fd: number, size: number): Generator<Buffer> {
 
 /** Whether it leads downward and nowhere else. A name has one spelling, so that none can pass for another. */
 export function isPlainPath(path: string): boolean {
-  const names = encode(path).toString("latin1").split("/");
   return (
-    names.length === path.split("/").length &&
-    names.every((name) => name !== "" && name !== "." && name !== ".." && !name.includes("\0"))
+    decode(encode(path)) === path &&
+    path.split("/").every((name) => name !== "" && name !== "." && name !== ".." && !name.includes("\0"))
   );
 }
 
