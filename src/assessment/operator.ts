@@ -83,9 +83,9 @@ export function localOperator({ tenant }: { tenant?: string } = {}): Operator {
       const { work, place } = open(reference);
       return { ...place, changes: (await work?.changes(paths)) ?? [] };
     },
-    async diff(reference, { paths = [], binary } = {}) {
+    async diff(reference, { paths = [], ...options } = {}) {
       const { work, place } = open(reference);
-      return { ...place, changes: (await work?.show(paths, { binary })) ?? [] };
+      return { ...place, changes: (await work?.show(paths, options)) ?? [] };
     },
     async apply(reference, { paths, keepBoth, shown } = {}) {
       const { work, place } = open(reference);

@@ -2,6 +2,7 @@
 import { isIP } from "node:net";
 import { availableParallelism } from "node:os";
 import { dirname, resolve } from "node:path";
+import { getHeapStatistics } from "node:v8";
 import * as z from "zod/mini";
 import { absoluteSource, durationSchema } from "../policy/credentials/secret.ts";
 import { embeddedKubernetes, type KubernetesInput } from "../policy/kubernetes.ts";
@@ -9,10 +10,12 @@ import { expandPath } from "../policy/layer.ts";
 import { formatKeyPath, type Locator, parseWith } from "../policy/problems.ts";
 import { readPolicyText } from "../policy/source.ts";
 import { parsePolicyText } from "../policy/yaml.ts";
-import { templatesSchema } from "./interpreter/templates.ts";
-import { readTenants, type Tenant, tenantsSchema } from "./tenants.ts";
+import { templatesSchema } from "./templates.ts";
+import { machineMemory, readTenants, sizeSchema, type Tenant, tenantsSchema } from "./tenants.ts";
 
-export const DEFAULT_PORT = 7420;
+const DEFAULT_PORT = 7420;
+/** Part of what is buffered is in the heap, whose limit may be the lower. */
+const usualBuffers = () => Math.floor(Math.min(machineMemory() / 4, getHeapStatistics().heap_size_limit));
 
 const count = (usual: number) => z.prefault(z.int().check(z.gte(1)), usual);
 const port = z.int().check(z.gte(0), z.lte(65_535));
@@ -42,6 +45,7 @@ const schema = z.strictObject({
       starting: count(Math.max(4, availableParallelism() * 2)),
       queue: count(1000),
       connections: count(10_000),
+      buffers: z._default(sizeSchema, usualBuffers),
     }),
     {},
   ),

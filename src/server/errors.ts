@@ -23,7 +23,7 @@ export class ServerError extends Error {
 }
 
 /** What is another tenant's gets the same words as what never was. */
-export function notFound(what: "sandbox" | "run" | "snapshot" | "template" | "key", id: string): ServerError {
+export function notFound(what: "sandbox" | "run" | "snapshot" | "template", id: string): ServerError {
   const kind = what === "snapshot" ? what : "run";
   return new ServerError(404, `the ${what} ${JSON.stringify(id.slice(0, 100))} was not found`, { kind });
 }
@@ -43,14 +43,17 @@ const STATUS: Record<ErrorCode, number> = {
   log: 500,
 };
 
+export const conflict = (message: string) => new ServerError(409, message, { kind: "run" });
+
+export const withoutState = (text: string) => text.replaceAll(stateDirectory(), "$COFFERDAM_HOME");
+
 /** The words of an error that is not ours may hold anything of the host's, so they go to the server's log alone. */
 export function toServerError(error: unknown): ServerError {
   if (error instanceof ServerError) return error;
   if (!(error instanceof CofferdamError)) {
     return new ServerError(500, "the server failed unexpectedly; its log has the cause", { cause: error });
   }
-  const message = error.message.replaceAll(stateDirectory(), "$COFFERDAM_HOME");
-  return new ServerError(error instanceof BadArgument ? 400 : STATUS[error.code], message, {
+  return new ServerError(error instanceof BadArgument ? 400 : STATUS[error.code], withoutState(error.message), {
     kind: error.code,
     cause: error,
   });

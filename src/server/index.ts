@@ -1,10 +1,12 @@
 /** Puts the server together, and takes it down in order. */
+
 import { createServer } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { getRequestListener } from "@hono/node-server";
 import { localOperator, type Operator } from "../assessment/operator.ts";
 import { CofferdamError, messageOf } from "../errors.ts";
 import { ownName } from "../sandbox/runs/owner.ts";
+import { Buffers } from "./allowance.ts";
 import { type App, createApp, type Services } from "./app.ts";
 import type { Config } from "./config.ts";
 import { ServerError } from "./errors.ts";
@@ -12,13 +14,13 @@ import { Fleet, type Whereabouts } from "./fleet/index.ts";
 import { planPools } from "./fleet/pools.ts";
 import { Auth } from "./http/auth.ts";
 import { addressFor, answersTo, bind, createListener } from "./http/listen.ts";
-import { openTemplates } from "./interpreter/templates.ts";
 import { Keys } from "./keys.ts";
 import { Metrics } from "./metrics.ts";
 import { report } from "./report.ts";
 import { openHome } from "./store/index.ts";
 import { lockServer } from "./store/sqlite.ts";
 import type { Database } from "./store/tables.ts";
+import { openTemplates } from "./templates.ts";
 import { DEFAULT_TENANT } from "./tenants.ts";
 
 export interface Server extends Services {
@@ -92,7 +94,11 @@ export async function startServer(config: Config, { apiKey }: { apiKey?: string 
       (await (await import("./replicas/index.ts")).Replica.join(config.replicas, { database, home }, undo));
     await recordTenants(database, config);
     const [keys, metrics, templates] = [await Keys.open(database), new Metrics(), openTemplates(config)];
-    const auth = new Auth(keys, config);
+    const buffers = new Buffers(config.capacity.buffers, () => config.tenants.size > 1);
+    metrics.gauge("buffered_bytes", "What counts against capacity.buffers.", ["tenant"], async () =>
+      [...buffers.held].map(([tenant, bytes]) => [[tenant], bytes]),
+    );
+    const auth = new Auth(keys, config, buffers);
     undo.push(() => auth.close());
     const fleet = new Fleet({ database, config, templates, metrics, here: replica ?? alone(home) });
     const local = perTenant((tenant) => localOperator({ tenant }));

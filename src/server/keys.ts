@@ -6,17 +6,21 @@ import type { Database, KeyRow } from "./store/tables.ts";
 
 /**
  * `read`: lists, logs, diffs. `run`: start, enter, pause, snapshot and end sandboxes. `approve`: answer held actions,
- * and thaw what a tripwire froze. `apply`: apply or discard work. `kill`: the kill switch. `keys`: the tenant's keys.
+ * and thaw what a tripwire froze. `apply`: apply or discard work. `kill`: the kill switch.
  */
-export type Permission = "read" | "run" | "approve" | "apply" | "kill" | "keys";
+export type Permission = "read" | "run" | "approve" | "apply" | "kill";
 
 export const ROLES = {
   viewer: ["read"],
   agent: ["read", "run"],
   approver: ["read", "approve", "apply", "kill"],
-  admin: ["read", "run", "approve", "apply", "kill", "keys"],
+  admin: ["read", "run", "approve", "apply", "kill"],
 } satisfies Record<string, Permission[]>;
 export type Role = keyof typeof ROLES;
+
+export const grants = (role: Role, permission: Permission) => (ROLES[role] as Permission[]).includes(permission);
+export const rolesWith = (permission: Permission) =>
+  (Object.keys(ROLES) as Role[]).filter((role) => grants(role, permission));
 
 export interface Key extends Omit<KeyRow, "hash" | "role"> {
   role: Role;
@@ -106,10 +110,10 @@ export class Keys {
     return (tenant === undefined ? all : all.where("tenant", "=", tenant)).execute();
   }
 
-  /** False if there is no such key, or none of that tenant's. */
-  async revoke(id: string, tenant?: string): Promise<boolean> {
+  /** False if there is no such key. */
+  async revoke(id: string): Promise<boolean> {
     const key = /^[\da-f]+$/.test(id) && (await this.#select().where("id", "=", id).executeTakeFirst());
-    if (!key || key.tenant !== (tenant ?? key.tenant)) return false;
+    if (!key) return false;
     const revoked = key.revoked ?? Date.now();
     await this.#database.updateTable("keys").set({ revoked }).where("id", "=", id).execute();
     return true;

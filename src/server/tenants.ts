@@ -27,7 +27,7 @@ const NOT_IN_A_CEILING = {
 
 const count = (usual: number) => z.prefault(z.int().check(z.gte(0)), usual);
 const rate = (usual: number) => z.prefault(z.number().check(z.gte(0.001)), usual);
-const size = parsed(z.string().check(z.regex(SIZE_PATTERN, "expected a size such as 50GiB")), (text) =>
+export const sizeSchema = parsed(z.string().check(z.regex(SIZE_PATTERN, "expected a size such as 50GiB")), (text) =>
   Number(parseSize(text)),
 );
 const period = durationSchema.check(z.refine((value) => value > 0 && value <= 365 * DAY, "must be from 1ms to 365d"));
@@ -40,8 +40,8 @@ const tenant = z.strictObject({
       running: count(256),
       paused: count(1000),
       snapshots: count(1000),
-      memory: z.optional(size),
-      storage: z.prefault(size, "100GiB"),
+      memory: z.optional(sizeSchema),
+      storage: z.prefault(sizeSchema, "100GiB"),
     }),
     {},
   ),
@@ -65,6 +65,8 @@ export interface Tenant extends Omit<z.output<typeof tenant>, "ceiling" | "image
   ceiling: Ceiling;
 }
 
+export const machineMemory = () => Math.min(totalmem(), process.constrainedMemory() || Infinity);
+
 export function toCeiling(tenant: string, written: unknown, images: string[], base: string, locate: Locator): Ceiling {
   const { settings } = toLayer(written, base, locate);
   const input = written as PolicyInput;
@@ -80,9 +82,8 @@ export function toCeiling(tenant: string, written: unknown, images: string[], ba
       fix: `Use one of: ${PROFILES[profile].tiers.join(", ")}`,
     });
   }
-  const machine = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   const limits = {
-    memory: settings.limits?.memory ?? Math.min(4 * GIB, Math.floor(machine / 2 / MIB) * MIB),
+    memory: settings.limits?.memory ?? Math.min(4 * GIB, Math.floor(machineMemory() / 2 / MIB) * MIB),
     cpus: settings.limits?.cpus,
     pids: settings.limits?.pids ?? 4096,
     disk: settings.limits?.disk ?? 10 * GIB,

@@ -144,6 +144,13 @@ test("a client can add checks, and the ceiling's stay", async () => {
   expect(policy.tripwires.rules.map(({ action }) => action)).toEqual(["kill", "alert"]);
 });
 
+test.each(["agent", "task"])("a client cannot choose the %s that the ceiling's Cedar policies see", (key) => {
+  const ruled = { authorization: { cedar: ["/made/up.cedar"] } };
+  expect(grant({}, { [key]: "deployer" })[key], "the control").toBe("deployer");
+  expect(() => grant(ruled, { [key]: "deployer" })).toThrow(expect.objectContaining({ status: 403 }));
+  expect(grant({ ...ruled, [key]: "fixer" }, { [key]: "fixer" })[key]).toBe("fixer");
+});
+
 const OF_THE_HOST = [
   { mounts: ["/srv/other"] },
   { home: "shared" },

@@ -1,4 +1,5 @@
 /** Servers for tests: one in the test's process, from the source, or the built command in a process of its own. */
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, realpathSync, writeFileSync } from "node:fs";
@@ -6,6 +7,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, vi } from "vitest";
+import { Allowance } from "../../src/server/allowance.ts";
 import { resolveConfig } from "../../src/server/config.ts";
 import { callerOf } from "../../src/server/http/auth.ts";
 import { startServer } from "../../src/server/index.ts";
@@ -54,7 +56,7 @@ export async function serve(config = {}) {
   const key = async (role = "agent", tenant = first) => (await server.keys.create({ tenant, role })).secret;
   /** For calling the fleet without a request. */
   const caller = (role = "admin", tenant = first, signal = new AbortController().signal) =>
-    callerOf({ id: "test", role, name: "" }, server.config.tenants.get(tenant), signal);
+    callerOf({ id: "test", role, name: "" }, server.config.tenants.get(tenant), signal, new Allowance(Infinity));
   let isOpen = true;
   const close = () => {
     isOpen = false;

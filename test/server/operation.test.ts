@@ -28,10 +28,13 @@ beforeAll(async () => {
     tenants: Object.fromEntries(Object.entries(TENANTS).map(([name, each]) => [name, { ceiling: CONTAINER, ...each }])),
   });
   Object.assign(process.env, server.env);
-  const make = async (name) => {
-    keys[name] = JSON.parse((await cli(["keys", "create", "--tenant", name, "--json"], server)).stdout);
+  const make = async (name, tenant = name, role = "agent") => {
+    keys[name] = JSON.parse(
+      (await cli(["keys", "create", "--tenant", tenant, "--role", role, "--json"], server)).stdout,
+    );
   };
-  await Promise.all(Object.keys(TENANTS).slice(1).map(make));
+  const names = Object.keys(TENANTS).slice(1);
+  await Promise.all([...names.map((name) => make(name)), make("overseer", "narrow", "approver")]);
   await vi.waitUntil(isWarm, 30_000);
   bystander = await Sandbox.create({ timeoutMs: 900_000 });
   await bystander.files.write("note", "unharmed");
@@ -143,6 +146,8 @@ describe("load", () => {
     const open = await sandbox.commands.run("sleep 600", { background: true, timeoutMs: 0 });
     expect(refusal(await server.call("GET", "/v2/sandboxes", { key }))).toEqual(putOff(429, "requests open"));
     await expect(sandbox.commands.run("true")).rejects.toThrow(RateLimitError);
+    const kill = () => server.call("POST", "/api/v1/kill", { key: keys.overseer.secret, body: { agent: "nobody" } });
+    expect((await kill()).status, "the kill switch has room of its own").toBe(200);
     await cli(["keys", "revoke", id], server);
     await expect(open.wait()).rejects.toThrow();
     await expect(sandbox.files.read("note")).rejects.toThrow(/revoked/);

@@ -15,7 +15,7 @@ test("a key is stored only as a hash, in files of the owner's alone", async () =
   const stored = files.map((path) => readFileSync(path, "latin1")).join();
   expect([stored.includes(id), stored.includes(secret.slice(4))]).toEqual([true, false]);
   expect(files.filter((path) => statSync(path).mode & 0o077)).toEqual([]);
-  expect(await keys.revoke(id, "other")).toBe(false);
+  expect(await keys.revoke("0".repeat(12))).toBe(false);
   expect(await keys.find(secret)).toMatchObject({ revoked: null });
 
   const token = keys.token(id, "one", "access");

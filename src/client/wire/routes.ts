@@ -207,7 +207,7 @@ export const ROUTES = {
     needs: "kill",
     summary: "The kill switch: for a run, an agent, or all of the tenant's",
     takes: strictObject({
-      ...{ run: optional(text), agent: optional(text), tenant: optional(text) },
+      ...{ run: optional(text), agent: optional(text.check(z.maxLength(63))), tenant: optional(text) },
       ...{ all: flag, reason: optional(text) },
     }),
     gives: array(s.killed),

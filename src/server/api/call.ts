@@ -1,13 +1,14 @@
 /** What the handlers of the API's routes share. */
+import type { ServerResponse } from "node:http";
 import { pipeline } from "node:stream/promises";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context } from "hono";
 import type { Operator } from "../../assessment/operator.ts";
 import type { Name, ROUTES, Takes } from "../../client/wire/routes.ts";
-import { stateDirectory } from "../../paths.ts";
 import type { Receipt } from "../../sandbox/types.ts";
+import { holdReply } from "../allowance.ts";
 import type { Caller, Env, Services } from "../app.ts";
-import { ServerError } from "../errors.ts";
+import { ServerError, withoutState } from "../errors.ts";
 import type { Entered, Hosted } from "../fleet/types.ts";
 import { report } from "../report.ts";
 
@@ -44,8 +45,6 @@ export async function ownRuns({ fleet, caller }: Scope): Promise<Set<string>> {
   return new Set((await fleet.runs(caller)).map(({ id }) => id));
 }
 
-export const withoutState = (text: string) => text.replaceAll(stateDirectory(), "$COFFERDAM_HOME");
-
 /** Its warnings are about the server's machine, and may be about another tenant's runs. */
 export function shownReceipt({ detail, warnings, ...receipt }: Receipt): Receipt {
   for (const warning of warnings) report(`run ${receipt.id}: ${warning}`);
@@ -53,14 +52,27 @@ export function shownReceipt({ detail, warnings, ...receipt }: Receipt): Receipt
   return { ...receipt, detail: detail && withoutState(detail), warnings: told };
 }
 
-/** A source that fails cuts the reply off, which every reader of these streams notices. */
-export function stream({ c, caller }: Scope, type: string, source: AsyncIterable<Buffer | string>): Response {
+export function beginStream({ c }: Scope, type: string): ServerResponse {
   const { outgoing } = c.env;
   outgoing.writeHead(200, { "content-type": type, "cache-control": "no-store", "x-accel-buffering": "no" });
   outgoing.flushHeaders();
-  pipeline(source, outgoing).catch((error) => {
+  return outgoing;
+}
+
+/** A source that fails cuts the reply off, which every reader of these streams notices. */
+export function stream(scope: Scope, type: string, source: AsyncIterable<Buffer | string>): Response {
+  const { memory, label } = scope.caller;
+  async function* counted() {
+    for await (const piece of source) {
+      // Beside what it was made from.
+      const release = holdReply(memory, 2 * piece.length);
+      yield piece;
+      release();
+    }
+  }
+  pipeline(counted, beginStream(scope, type)).catch((error) => {
     const hasLeft = error?.code === "ERR_STREAM_PREMATURE_CLOSE" || error?.name === "AbortError";
-    if (!hasLeft) report(`a stream for ${caller.label} failed`, error);
+    if (!hasLeft && ![499, 507].includes(error?.status)) report(`a stream for ${label} failed`, error);
   });
   return RESPONSE_ALREADY_SENT;
 }

@@ -1,4 +1,5 @@
 /** A run's changes as a tree of frames, from which a client makes an upper layer. */
+
 import { hash } from "node:crypto";
 import { closeSync, fstatSync } from "node:fs";
 import { dirname, relative } from "node:path";
@@ -13,9 +14,12 @@ import { Workspace } from "../../state/workspace/index.ts";
 import { findDeltas } from "../../state/workspace/review/deltas.ts";
 import type { Review } from "../../state/workspace/review/review.ts";
 import type { FileVersion, Version } from "../../state/workspace/state.ts";
+import { holdReply, type Source } from "../allowance.ts";
 
 /** Of git's refs, logs and indexes, read at one moment. */
 const MOST_HELD = 64 << 20;
+/** What a listing keeps of each path, beside its name. */
+const PER_PATH = 512;
 /** A file that changed so lately could change again within the clock's tick, and keep its stamp. */
 const SETTLED_MS = 1000;
 
@@ -28,7 +32,7 @@ interface Listing {
   replaced: string[];
 }
 
-async function addChanges(listing: Listing, review: Review): Promise<void> {
+async function addChanges(listing: Listing, review: Review, memory: Source): Promise<void> {
   const { state, contents, deltas, gits } = review;
   const below = (path: string) => relative(state.path, path);
   listing.final = state.ended !== undefined;
@@ -40,6 +44,7 @@ async function addChanges(listing: Listing, review: Review): Promise<void> {
   for (const { path, next } of deltas.values()) {
     if (next.type !== "file" || OBJECT.test(path) || !path.includes("/.git/")) continue;
     const data = await contents.read(next, room);
+    holdReply(memory, data?.length ?? 0);
     if (data) listing.held.set(below(path), data);
     room -= data?.length ?? 0;
   }
@@ -49,10 +54,11 @@ async function addChanges(listing: Listing, review: Review): Promise<void> {
 }
 
 /** `directory` is the run's workspace state, and `top` the workspace. No lock outlasts this, so no reader can hold one. */
-export async function listChanges(directory: string, top: string, also: string[]): Promise<Listing> {
+export async function listChanges(directory: string, top: string, also: string[], memory: Source): Promise<Listing> {
   const contents = new Contents(directory);
   const listing: Listing = { contents, versions: new Map(), held: new Map(), final: true, replaced: [] };
-  if (Workspace.exists(directory)) await Workspace.open(directory).review((review) => addChanges(listing, review));
+  if (Workspace.exists(directory))
+    await Workspace.open(directory).review((review) => addChanges(listing, review, memory));
   const { versions } = listing;
   const addUnchanged = (path: string) => versions.set(path, hostVersion(`${top}/${path}`, statOf(`${top}/${path}`)));
   for (const path of [...versions.keys(), ...also]) {
@@ -60,6 +66,7 @@ export async function listChanges(directory: string, top: string, also: string[]
     if (!versions.has(path)) addUnchanged(path);
     for (let above = dirname(path); above !== "." && !versions.has(above); above = dirname(above)) addUnchanged(above);
   }
+  for (const path of versions.keys()) holdReply(memory, PER_PATH + path.length);
   return listing;
 }
 

@@ -1,7 +1,7 @@
 /** Runs and their logs. */
 import { setTimeout as sleep } from "node:timers/promises";
-import { ServerError } from "../errors.ts";
-import { type Handlers, ownRuns, type RunScope, stream, withoutState } from "./call.ts";
+import { ServerError, withoutState } from "../errors.ts";
+import { type Handlers, ownRuns, type RunScope, stream } from "./call.ts";
 
 const POLL_MS = 100;
 /** A proxy closes a connection that stays silent. */

@@ -1,4 +1,5 @@
 /** Cofferdam's own API. Every route is mounted from the one table, so none can miss its key, its role or its tenant. */
+
 import type { Context } from "hono";
 import * as z from "zod/mini";
 import { FRAMES, type Name, placeOf, ROUTES, type Route } from "../../client/wire/routes.ts";
@@ -6,6 +7,7 @@ import { formatKeyPath, parseWith } from "../../policy/problems.ts";
 import type { App, Env, Services } from "../app.ts";
 import { ServerError } from "../errors.ts";
 import { readJson } from "../http/body.ts";
+import { json } from "../http/reply.ts";
 import type { Call, Handlers } from "./call.ts";
 import { evidence } from "./evidence.ts";
 import { openApi } from "./openapi.ts";
@@ -48,9 +50,7 @@ export function mountApi(app: App, services: Services): void {
       const call = { ...services, c, caller, operator, run, input: await readInput(c, route) };
       const reply = await (HANDLERS[name] as (call: Call<Name>) => Promise<unknown>)(call as Call<Name>);
       // The schema drops what it does not name, such as a process id of the host's.
-      return typeof route.gives === "string"
-        ? (reply as Response)
-        : c.json(z.parse(route.gives, reply ?? {}) as object);
+      return typeof route.gives === "string" ? (reply as Response) : json(c, z.parse(route.gives, reply ?? {}));
     });
   }
 }

@@ -4,7 +4,7 @@ import manifest from "../../../package.json" with { type: "json" };
 import { FRAMES, placeOf, ROUTES, type Route } from "../../client/wire/routes.ts";
 import { failure } from "../../client/wire/schemas.ts";
 import { askSchema } from "../ceiling/index.ts";
-import { ROLES } from "../keys.ts";
+import { rolesWith } from "../keys.ts";
 
 const JSON_TYPE = "application/json";
 const IDS: Record<string, string> = {
@@ -38,10 +38,9 @@ function inputOf(route: Route) {
 
 function operationOf(operationId: string, route: Route) {
   const { summary, needs, gives } = route;
-  const roles = Object.entries(ROLES).flatMap(([role, may]) => ((may as string[]).includes(needs) ? role : []));
   const content = typeof gives === "string" ? { [gives]: {} } : { [JSON_TYPE]: { schema: schemaOf(gives, "output") } };
   return {
-    ...{ operationId, summary, description: `Roles: ${roles.join(", ")}.`, ...inputOf(route) },
+    ...{ operationId, summary, description: `Roles: ${rolesWith(needs).join(", ")}.`, ...inputOf(route) },
     responses: { 200: { description: "Done.", content }, default: { $ref: "#/components/responses/Failure" } },
   };
 }

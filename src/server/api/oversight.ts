@@ -1,8 +1,8 @@
 /** Held actions, and the kill switch. */
 import { checkAnswer, findId, notHeld } from "../../authorization/approvals/answer.ts";
 import type { Killed } from "../../sandbox/containment/kill.ts";
-import { ServerError } from "../errors.ts";
-import { type Call, type Handlers, ownRuns, withoutState } from "./call.ts";
+import { ServerError, withoutState } from "../errors.ts";
+import { type Call, type Handlers, ownRuns } from "./call.ts";
 
 /** An earlier run's id leads to its sandbox, so that must end, whether it sleeps or has woken as another run. */
 async function killOne({ fleet, operator, caller, input }: Call<"kill">, reference: string): Promise<Killed[]> {

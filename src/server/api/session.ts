@@ -1,6 +1,7 @@
 /** The server's half of a session. docs/api.md lists the frames. */
+
 import { once } from "node:events";
-import { PassThrough } from "node:stream";
+import type { ServerResponse } from "node:http";
 import type * as z from "zod/mini";
 import { type Framed, jsonFrame, jsonOf, malformed, spawning, Wire } from "../../client/wire/frames.ts";
 import { EMPTY, encodeFrame, Frame, numbers } from "../../isolation/frames.ts";
@@ -8,10 +9,11 @@ import type { SandboxProcess } from "../../isolation/index.ts";
 import { pageOf } from "../../sandbox/runs/summaries.ts";
 import { GATE, type Sandbox } from "../../sandbox/sandbox.ts";
 import type { Receipt, SpawnOptions } from "../../sandbox/types.ts";
+import { hold, holdReply, PER_STREAM, type Source } from "../allowance.ts";
 import { ServerError, toServerError } from "../errors.ts";
+import type { Caller } from "../http/auth.ts";
 import { Relay } from "./relay.ts";
 
-/** Each may keep about 2 MiB of the server's memory. */
 const MOST_PROGRAMS = 256;
 const READS = ["read", "list", "stat"];
 
@@ -23,7 +25,8 @@ function start(box: Sandbox, { argv, file, ...options }: z.output<typeof spawnin
 }
 
 export class Session {
-  readonly frames = new PassThrough({ highWaterMark: 1 << 18 });
+  readonly #response: ServerResponse;
+  readonly #memory: Source;
   readonly #box: Sandbox;
   readonly #programs = new Map<number, { relay: Relay; told: Promise<unknown> }>();
   readonly #over: AbortSignal;
@@ -34,12 +37,19 @@ export class Session {
   #room: Promise<unknown> | undefined;
   #isStale = false;
 
-  /** `over` fires when the connection has gone. */
-  constructor(box: Sandbox, id: string, withEvents: boolean, over: AbortSignal) {
+  constructor(
+    box: Sandbox,
+    id: string,
+    withEvents: boolean,
+    response: ServerResponse,
+    { signal: over, memory }: Caller,
+  ) {
+    this.#response = response;
+    this.#memory = memory;
     this.#box = box;
     this.#over = over;
     this.#cursor = withEvents ? 0 : undefined;
-    this.frames.write(jsonFrame(Wire.hello, { session: id }));
+    response.write(jsonFrame(Wire.hello, { session: id }));
     const stopWatching = box[GATE].watch(() => {
       if (!this.#isStale) setImmediate(() => this.#afterNews());
       this.#isStale = true;
@@ -50,9 +60,26 @@ export class Session {
     });
   }
 
+  get isOpen(): boolean {
+    return !this.#over.aborted && !this.#response.writableEnded && !this.#response.destroyed;
+  }
+
+  /** One that has been ended may still have its receipt on the way. */
+  cut(): void {
+    if (!this.#response.writableEnded) this.#response.destroy();
+  }
+
+  /** For a frame of any size. Its value is kept as long as it is. The session has paid for a small one. */
+  async #writeJson(type: number, value: unknown): Promise<void> {
+    const frame = jsonFrame(type, value);
+    const release = holdReply(this.#memory, Math.max(0, 2 * frame.length - PER_STREAM));
+    await this.#write(frame);
+    release();
+  }
+
   async #write(frame: Buffer): Promise<void> {
-    if (this.#over.aborted || !this.frames.writable || this.frames.write(frame)) return;
-    this.#room ??= once(this.frames, "drain", { signal: this.#over })
+    if (!this.isOpen || this.#response.write(frame)) return;
+    this.#room ??= once(this.#response, "drain", { signal: this.#over })
       .catch(() => {})
       .finally(() => {
         this.#room = undefined;
@@ -65,14 +92,14 @@ export class Session {
     for (let more = true; more && this.#cursor !== undefined && !this.#over.aborted; ) {
       const page = pageOf(this.#box.id, true, { cursor: this.#cursor });
       [this.#cursor, more] = [page.cursor, page.more];
-      if (page.events.length > 0) await this.#write(jsonFrame(Wire.events, page.events));
+      if (page.events.length > 0) await this.#writeJson(Wire.events, page.events);
       if (more) await new Promise(setImmediate);
     }
     const [paused, held] = [this.#box.paused, this.#box.approvals()];
     const state = [paused, ...held.map(({ id }) => id)].join();
     if (state === this.#state) return;
     this.#state = state;
-    await this.#write(jsonFrame(Wire.state, { paused, held }));
+    await this.#writeJson(Wire.state, { paused, held });
   }
 
   /** Whoever gets `frame` has all that happened before it. */
@@ -80,23 +107,29 @@ export class Session {
     this.#turn = this.#turn
       .then(() => this.#sendNews())
       .then(() => frame && this.#write(frame))
-      .catch((error) => this.frames.destroy(error));
+      .catch(() => this.cut());
     return this.#turn;
   }
 
   async #spawn(id: number, payload: Buffer): Promise<void> {
     if (this.#programs.has(id)) throw malformed(`program ${id} is running already`);
+    let release = () => {};
     try {
       if (this.#programs.size >= MOST_PROGRAMS) {
         throw new ServerError(429, `a session can have ${MOST_PROGRAMS} programs at once`, { kind: "run" });
       }
+      release = hold(this.#memory, PER_STREAM + payload.length);
       const child = start(this.#box, jsonOf(spawning, payload));
       const relay = new Relay(child, (type, data) => this.#write(encodeFrame(type, id, data)));
       const told = relay.done
         .then((code) => this.#afterNews(encodeFrame(Frame.exit, id, numbers(code))))
-        .finally(() => this.#programs.delete(id));
+        .finally(() => {
+          this.#programs.delete(id);
+          release();
+        });
       this.#programs.set(id, { relay, told });
     } catch (error) {
+      release();
       await this.#write(jsonFrame(Wire.refused, toServerError(error), id));
     }
   }
@@ -111,7 +144,8 @@ export class Session {
 
   async end(receipt: Receipt): Promise<void> {
     await Promise.all([...this.#programs.values()].map(({ told }) => told));
-    await this.#afterNews(jsonFrame(Wire.ended, receipt));
-    this.frames.end();
+    await this.#afterNews();
+    await this.#writeJson(Wire.ended, receipt).catch(() => this.cut());
+    this.#response.end();
   }
 }

@@ -1,15 +1,19 @@
 /** A session is two requests, one for each direction, so that it passes wherever plain HTTP streams do. */
+
 import { randomBytes } from "node:crypto";
-import { framesOf, SILENCE_MS, Wire } from "../../client/wire/frames.ts";
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
+import { type Framed, framesOf, SILENCE_MS, Wire } from "../../client/wire/frames.ts";
 import { FRAMES } from "../../client/wire/routes.ts";
+import { WINDOW } from "../../isolation/frames.ts";
 import { GATE, type Sandbox } from "../../sandbox/sandbox.ts";
 import type { Receipt } from "../../sandbox/types.ts";
 import { breathe } from "../../state/workspace/files.ts";
+import { hold, PER_PIECE, PER_STREAM } from "../allowance.ts";
 import { ServerError } from "../errors.ts";
 import type { Entered } from "../fleet/types.ts";
 import { bodyPieces } from "../http/body.ts";
 import { report } from "../report.ts";
-import { enter, type Handlers, type Scope, shownReceipt, stream } from "./call.ts";
+import { beginStream, enter, type Handlers, type Scope, shownReceipt } from "./call.ts";
 import { Session } from "./session.ts";
 
 const STOPPED = { ending: "failed", detail: "the server was shut down", exitCode: 125 } as const;
@@ -43,6 +47,24 @@ export function awaitOwner(scope: Scope, { box, hosted }: Entered): void {
   void box.ended.then(() => clearTimeout(timer));
 }
 
+/** A frame is kept until all of it has come. The session has paid for a small one. */
+async function* framesIn({ c, caller }: Scope): AsyncGenerator<Framed> {
+  const releases: (() => void)[] = [];
+  let size = 0;
+  async function* counted() {
+    for await (const piece of bodyPieces(c, Infinity)) {
+      size += PER_PIECE + piece.length;
+      if (size > WINDOW) releases.push(hold(caller.memory, PER_PIECE + piece.length));
+      yield piece;
+    }
+  }
+  for await (const frame of framesOf(counted())) {
+    yield frame;
+    for (const release of releases.splice(0)) release();
+    size = 0;
+  }
+}
+
 export const sessions: Handlers<"session" | "feed"> = {
   async session(call) {
     const { caller, input, fleet } = call;
@@ -51,8 +73,9 @@ export const sessions: Handlers<"session" | "feed"> = {
     signal.throwIfAborted();
     if (box[GATE].isOver()) throw new ServerError(409, `run ${box.id} has ended`, { kind: "run" });
     const id = randomBytes(16).toString("hex");
-    const session = new Session(box, id, input.events ?? false, signal);
-    const timer = setTimeout(() => session.frames.destroy(), SILENCE_MS);
+    hold(caller.memory, PER_STREAM);
+    const session = new Session(box, id, input.events ?? false, beginStream(call, FRAMES), caller);
+    const timer = setTimeout(() => session.cut(), SILENCE_MS);
     unfed.set(id, { session, keyId, sandbox: hosted.id, timer });
     if (input.owns) {
       clearTimeout(unowned.get(box));
@@ -68,7 +91,7 @@ export const sessions: Handlers<"session" | "feed"> = {
       unfed.delete(id);
       if (input.owns && !box[GATE].isOver()) end(call, hosted.id);
     });
-    return stream(call, FRAMES, session.frames);
+    return RESPONSE_ALREADY_SENT;
   },
   async feed(call) {
     const { c, caller, run } = call;
@@ -82,15 +105,15 @@ export const sessions: Handlers<"session" | "feed"> = {
     c.set("patience", SILENCE_MS);
     try {
       let isClosing = false;
-      for await (const frame of framesOf(bodyPieces(c, Infinity))) {
-        if (!session.frames.writable) break;
+      for await (const frame of framesIn(call)) {
+        if (!session.isOpen) break;
         if (frame.type !== Wire.close) await session.receive(frame);
         else if (!isClosing) end(call, run.hosted.id);
         isClosing ||= frame.type === Wire.close;
         await breathe();
       }
     } finally {
-      if (!session.frames.writableEnded) session.frames.destroy();
+      session.cut();
     }
   },
 };

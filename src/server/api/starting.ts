@@ -1,16 +1,18 @@
 /** Policies, new sandboxes, snapshots and forks. */
+
 import type * as z from "zod/mini";
-import { type Framed, framesOf, jsonOf, malformed, Wire } from "../../client/wire/frames.ts";
+import { type Framed, framesOf, malformed, Wire } from "../../client/wire/frames.ts";
 import { creation } from "../../client/wire/schemas.ts";
 import { receiveTree, TooLarge } from "../../client/wire/tree.ts";
 import type { Origin } from "../../evidence/cause.ts";
 import { formatRule } from "../../policy/egress/index.ts";
+import { hold, PER_STREAM, type Source } from "../allowance.ts";
 import { DEFAULT_INSIDE, parseAsk } from "../ceiling/index.ts";
 import { ServerError } from "../errors.ts";
 import { checkTimeout } from "../fleet/births.ts";
 import { plan, policyOf } from "../fleet/launcher.ts";
 import type { Entered, HostedSnapshot } from "../fleet/types.ts";
-import { bodyPieces } from "../http/body.ts";
+import { bodyPieces, parseJson } from "../http/body.ts";
 import { type Handlers, requireUnended, type Scope } from "./call.ts";
 import { awaitOwner } from "./sessions.ts";
 import { requireDisposal } from "./work.ts";
@@ -46,8 +48,10 @@ async function start(scope: Scope, request: Creation, fill?: (directory: string)
   return handOver(scope, await scope.fleet.create(scope.caller, { ...rest, timeout, options, fill }), attended);
 }
 
-async function receive(frames: AsyncIterable<Framed>, directory: string, limit: number): Promise<void> {
-  await receiveTree(frames, directory, limit, ({ kind }) => {
+async function receive(frames: AsyncIterable<Framed>, directory: string, limit: number, memory: Source): Promise<void> {
+  await receiveTree(frames, directory, limit, ({ kind, path }) => {
+    // Every directory's path is remembered.
+    if (kind === "directory") hold(memory, 64 + 2 * path.length);
     if (!["directory", "file", "symlink"].includes(kind)) throw malformed(`a workspace has no ${kind} entry`);
   }).catch((error) => {
     throw error instanceof TooLarge ? new ServerError(413, error.message, { kind: "workspace" }) : error;
@@ -55,15 +59,17 @@ async function receive(frames: AsyncIterable<Framed>, directory: string, limit: 
 }
 
 async function startWithFiles(scope: Scope) {
+  const { memory } = scope.caller;
+  hold(memory, PER_STREAM);
   const frames = framesOf(bodyPieces(scope.c, Infinity), 1 << 20);
   const { value: first } = await frames.next();
   if (first?.type !== Wire.request) throw malformed("it does not begin with the request");
-  const request = jsonOf(creation, first.payload);
+  const request = parseJson(scope.c, creation, first.payload);
   if (request.from !== undefined || request.continue !== undefined) {
     throw new ServerError(400, "a snapshot or an earlier run brings its own files, so send JSON alone");
   }
   const limit = Math.min((await grantOf(scope, request)).limits.disk, scope.caller.tenant.quotas.storage);
-  return start(scope, request, (directory) => receive(frames, directory, limit));
+  return start(scope, request, (directory) => receive(frames, directory, limit, memory));
 }
 
 function shownSnapshot({ ask, stored, created, expires, ...snapshot }: HostedSnapshot) {

@@ -1,8 +1,10 @@
 /** What a run changed. A client applies it on its own machine: the server's workspaces are only ever baselines. */
+
 import { FRAMES } from "../../client/wire/routes.ts";
 import { isPlainPath } from "../../client/wire/tree.ts";
 import { CofferdamError } from "../../errors.ts";
 import { realOf } from "../../state/workspace/start/places.ts";
+import { holdReply } from "../allowance.ts";
 import { ServerError } from "../errors.ts";
 import { workOf } from "../fleet/storage.ts";
 import { type Handlers, type RunScope, stream } from "./call.ts";
@@ -50,7 +52,11 @@ export async function requireDisposal(scope: RunScope): Promise<void> {
 
 export const work: Handlers<"changes" | "diff" | "fetch" | "discard"> = {
   changes: (call) => asInside(call, call.operator.changes(call.run.id, { paths: plain(call.input.paths) })),
-  diff: (call) => asInside(call, call.operator.diff(call.run.id, { ...call.input, paths: plain(call.input.paths) })),
+  diff(call) {
+    const { paths, binary } = call.input;
+    const weigh = (bytes: number) => void holdReply(call.caller.memory, bytes);
+    return asInside(call, call.operator.diff(call.run.id, { paths: plain(paths), binary, weigh }));
+  },
   async fetch(call) {
     const { fleet, caller, run, input } = call;
     const { known = [], also = [], budget = run.hosted.limits.disk } = input;
@@ -59,7 +65,7 @@ export const work: Handlers<"changes" | "diff" | "fetch" | "discard"> = {
     if (!also.every(isPlainPath)) throw new ServerError(400, "also: each must be a plain path below the workspace");
     const directory = fleet.directoryOf(run.hosted);
     if (!directory) throw new ServerError(410, `the work of run ${run.id} has been deleted`, { kind: "workspace" });
-    const listing = await listChanges(workOf(run.id), realOf(directory), also);
+    const listing = await listChanges(workOf(run.id), realOf(directory), also, caller.memory);
     return stream(call, FRAMES, changeFrames(listing, new Set(known), budget));
   },
   async discard(call) {

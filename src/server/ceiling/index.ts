@@ -38,7 +38,7 @@ export interface Ceiling {
 }
 
 /** What the operator adds through a template. */
-export type Offer = Pick<PolicyInput, "image" | "mounts">;
+export type Offer = Pick<PolicyInput, "image">;
 
 export interface Grant {
   /** Its workspace has no path yet. */
@@ -117,6 +117,9 @@ export function narrow(ceiling: Ceiling, request: unknown, offer: Offer = {}): G
   // The ceiling's authorization rules and revocations may go by these.
   for (const key of ["agent", "task"] as const) {
     if (input[key] && (ask[key] ?? input[key]) !== input[key]) refuse(key, `the ceiling fixes it as ${input[key]}`);
+    if (!input[key] && ask[key] !== undefined && input.authorization?.cedar?.length) {
+      refuse(key, "the ceiling's Cedar policies may go by it, so only the ceiling can set it");
+    }
   }
   const limit = (key: keyof typeof most, format: (n: number) => string) =>
     atMost(`limits.${key}`, asked.limits?.[key], most[key], format);
@@ -132,7 +135,6 @@ export function narrow(ceiling: Ceiling, request: unknown, offer: Offer = {}): G
     task: ask.task ?? input.task,
     image,
     root: image === undefined ? ask.root : (ask.root ?? input.root),
-    mounts: [...(input.mounts ?? []), ...(offer.mounts ?? [])],
     env: { ...input.env, ...asked.env },
     egress: narrowEgress(ceiling, asked.egress),
     credentials: Object.fromEntries(credentials),

@@ -1,6 +1,8 @@
 /** What E2B serves from inside a sandbox. Here it is outside, where the workload can neither call it nor read its token. */
+
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { Context } from "hono";
+import { hold, PER_STREAM } from "../allowance.ts";
 import type { Env, Services } from "../app.ts";
 import { ServerError } from "../errors.ts";
 import type { Caller } from "../http/auth.ts";
@@ -29,10 +31,14 @@ async function bySignature(c: Context<Env>, { auth, database }: Services, operat
   const given = digest(signature);
   // A paused one may resume for it.
   const all = database.selectFrom("sandboxes").select(["id", "tenant"]).where("state", "in", ["running", "paused"]);
-  const found = await auth.byProof(c, await all.execute(), (token) => {
-    const signed = [path, operation, username, token, ...(expires ? [expires] : [])].join(":");
-    return timingSafeEqual(given, digest(`v1_${digest(signed).toString("base64").replace(/=+$/, "")}`));
-  });
+  const found = await auth.byProof(
+    c,
+    () => all.execute(),
+    (token) => {
+      const signed = [path, operation, username, token, ...(expires ? [expires] : [])].join(":");
+      return timingSafeEqual(given, digest(`v1_${digest(signed).toString("base64").replace(/=+$/, "")}`));
+    },
+  );
   if (expires && Number(expires) < Date.now() / 1000) throw new ServerError(401, "the signature has expired");
   return found;
 }
@@ -40,7 +46,8 @@ async function bySignature(c: Context<Env>, { auth, database }: Services, operat
 async function callOf(services: Services, caller: Caller, id: string, user: string | undefined): Promise<Call> {
   const entered = await enter(services, caller, id);
   requireUser(entered.box, user);
-  return { ...entered, signal: caller.signal };
+  const { signal, memory, share } = caller;
+  return { ...entered, signal, memory, share };
 }
 
 /** Without `id`, only a signed URL gets in. */
@@ -61,6 +68,7 @@ export async function serveEnvd(c: Context<Env>, services: Services, id = ""): P
         ? await bySignature(c, services, method === "POST" ? "write" : "read")
         : { caller: await byToken(), sandbox: id };
     const call = await callOf(services, caller, sandbox, c.req.query("username"));
+    hold(call.memory, PER_STREAM);
     return method === "POST" ? upload(c, call) : download(c, call);
   }
   const caller = await byToken();

@@ -3,11 +3,12 @@ import type { ServerResponse } from "node:http";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context } from "hono";
 import type * as z from "zod/mini";
-import { formatKeyPath, parseWith } from "../../policy/problems.ts";
-import type { Env } from "../app.ts";
+import { hold, PER_STREAM } from "../allowance.ts";
+import type { Caller, Env } from "../app.ts";
 import { ServerError, toServerError } from "../errors.ts";
 import type { Entered } from "../fleet/types.ts";
-import { readBody, readJson } from "../http/body.ts";
+import { parseJson, readBody, readJson } from "../http/body.ts";
+import { json } from "../http/reply.ts";
 import { report } from "../report.ts";
 
 const LARGEST_MESSAGE = 16 * 1024 ** 2;
@@ -43,9 +44,7 @@ export class AlreadyExists extends ServerError {
   }
 }
 
-export interface Call extends Entered {
-  /** Aborts when the request has ended. */
-  signal: AbortSignal;
+export interface Call extends Entered, Pick<Caller, "signal" | "memory" | "share"> {
   /** In milliseconds, if the client set one. */
   timeout?: number;
 }
@@ -74,7 +73,7 @@ export function unary<Schema extends z.ZodMiniType>(
     try {
       const call = await admit();
       requireType(c, "application/json");
-      return Response.json((await handle(await readJson(c, schema, LARGEST_MESSAGE), call)) ?? {});
+      return json(c, (await handle(await readJson(c, schema, LARGEST_MESSAGE), call)) ?? {});
     } catch (thrown) {
       const { error, body } = describe(thrown);
       const headers = error.retryAfter ? { "retry-after": `${error.retryAfter}` } : undefined;
@@ -91,15 +90,11 @@ function envelope(flags: number, message: object): Buffer {
   return bytes;
 }
 
-export function openEnvelope(bytes: Buffer): unknown {
+function openEnvelope(bytes: Buffer): Buffer {
   if (bytes.length < HEADER || bytes[0] !== 0 || bytes.readUInt32BE(1) !== bytes.length - HEADER) {
     throw new ServerError(400, "the request's body must be one uncompressed Connect message");
   }
-  try {
-    return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes.subarray(HEADER)));
-  } catch {
-    throw new ServerError(400, "the request's message is not JSON in UTF-8");
-  }
+  return bytes.subarray(HEADER);
 }
 
 export class Stream {
@@ -170,8 +165,8 @@ export function streaming<Schema extends z.ZodMiniType>(
     try {
       const call = await admit();
       requireType(c, STREAM_TYPE);
-      const message = openEnvelope(await readBody(c, LARGEST_MESSAGE));
-      const request = parseWith(schema, message, (path) => formatKeyPath(path) || "the request");
+      const request = parseJson(c, schema, openEnvelope(await readBody(c, LARGEST_MESSAGE)));
+      hold(call.memory, PER_STREAM);
       const expire = () => stream.end(new ServerError(504, `the timeout of ${call.timeout} ms ran out`));
       if (call.timeout) deadline = setTimeout(expire, call.timeout);
       await handle(request, call, stream);

@@ -1,10 +1,9 @@
 /** Which sandbox and port a request is for, and the way in. */
 import type { Context } from "hono";
 import * as z from "zod/mini";
-import { stateDirectory } from "../../paths.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
 import type { Env, Services } from "../app.ts";
-import { ServerError } from "../errors.ts";
+import { ServerError, withoutState } from "../errors.ts";
 import type { Entered, Hosted } from "../fleet/types.ts";
 import type { Caller } from "../http/auth.ts";
 import { preferCharts } from "./pythons.ts";
@@ -44,7 +43,7 @@ export async function enter({ fleet }: Services, caller: Caller, id: string): Pr
 export async function gone(box: Sandbox): Promise<ServerError> {
   const { ending, detail } = await box.ended;
   const why = ending === "closed" ? "was killed or paused" : `has ended: ${detail ?? ending}`;
-  return new ServerError(502, `the sandbox ${why.replaceAll(stateDirectory(), "$COFFERDAM_HOME")}`);
+  return new ServerError(502, `the sandbox ${withoutState(why)}`);
 }
 
 /** The kernel passes at most 128 KiB in one variable. */

@@ -1,4 +1,5 @@
 /** Passes HTTP and WebSocket traffic to a port on a sandbox's own loopback. What answers there is not trusted. */
+
 import { type IncomingHttpHeaders, type IncomingMessage, request } from "node:http";
 import type { Socket } from "node:net";
 import { Duplex, pipeline } from "node:stream";
@@ -6,8 +7,10 @@ import { connect as connectTls } from "node:tls";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context } from "hono";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
+import { hold, PER_STREAM } from "../allowance.ts";
 import type { Env, Services } from "../app.ts";
 import { ServerError } from "../errors.ts";
+import { bearerIn } from "../http/auth.ts";
 import { settingsOf } from "./control/settings.ts";
 import { enter, type Target } from "./target.ts";
 
@@ -48,6 +51,14 @@ async function admit(c: Context<Env>, { auth }: Services, { id, byHost }: Target
   return { caller, byPassword: true };
 }
 
+/** A program may use these for logins of its own, but a client that sets them on every request must not hand it our key. */
+async function keyedHeaders(c: Context<Env>, { keys }: Services): Promise<string[]> {
+  const secrets = { authorization: bearerIn(c.req.header("authorization")), "x-api-key": c.req.header("x-api-key") };
+  const names: string[] = [];
+  for (const [name, secret] of Object.entries(secrets)) if (secret && (await keys.find(secret))) names.push(name);
+  return names;
+}
+
 function dial(box: Sandbox, port: number, isSecure: boolean, signal: AbortSignal): Duplex {
   signal.throwIfAborted();
   const child = box.direct.helper(["connect", `${port}`]);
@@ -69,13 +80,16 @@ export async function serveTraffic(c: Context<Env>, services: Services, target: 
   const { httpsPorts, maskRequestHost } = settingsOf(hosted);
   const { upgrade, host, "transfer-encoding": framing } = incoming.headers;
   const isUpgrade = upgrade?.toLowerCase() === "websocket";
-  const isPrivate = (name: string) => (byHost ? name === "authorization" && byPassword : FOR_THE_SERVER.test(name));
+  const keyed = await keyedHeaders(c, services);
+  const isPrivate = (name: string) =>
+    keyed.includes(name) || (byHost ? name === "authorization" && byPassword : FOR_THE_SERVER.test(name));
   const headers = {
     ...keep(incoming.headers, (name) => !OURS.test(name) && !isPrivate(name)),
     host: maskRequestHost?.replaceAll(/\$\{PORT\}/g, `${port}`) ?? (byHost ? host : `localhost:${port}`),
     ...(isUpgrade && { connection: "upgrade", upgrade }),
     ...(framing && { "transfer-encoding": "chunked" }),
   };
+  hold(caller.memory, PER_STREAM);
   const link = dial(box, port, httpsPorts?.includes(port) ?? false, caller.signal);
   const inner = request({
     method: incoming.method,

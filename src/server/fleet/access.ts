@@ -1,13 +1,11 @@
 /** What stands between a caller and a sandbox: its tenant, its replica, its turn, and waking it. */
-import { notFound, ServerError } from "../errors.ts";
+import { conflict, notFound } from "../errors.ts";
 import type { Caller } from "../http/auth.ts";
 import { Rates } from "../rates.ts";
 import { checkTimeout } from "./births.ts";
 import type { Lives } from "./lives.ts";
 import { onItsDisk } from "./stranded.ts";
 import type * as T from "./types.ts";
-
-export const conflict = (message: string) => new ServerError(409, message, { kind: "run" });
 
 export class Access {
   readonly #lives: Lives;

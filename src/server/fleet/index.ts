@@ -4,12 +4,12 @@ import type { Sandbox } from "../../sandbox/sandbox.ts";
 import type { Receipt } from "../../sandbox/types.ts";
 import { overlay, parseAsk } from "../ceiling/index.ts";
 import type { Config } from "../config.ts";
-import { notFound, ServerError } from "../errors.ts";
+import { conflict, notFound, ServerError } from "../errors.ts";
 import type { Caller } from "../http/auth.ts";
 import type { Metrics } from "../metrics.ts";
 import { report } from "../report.ts";
 import type { Database } from "../store/tables.ts";
-import { Access, conflict } from "./access.ts";
+import { Access } from "./access.ts";
 import { amend } from "./amend.ts";
 import { checkSize, checkTimeout, create, machineOf, type Origin } from "./births.ts";
 import { workspacePath } from "./launcher.ts";
@@ -141,8 +141,8 @@ export class Fleet {
   }
 
   /** The tenant's runs, oldest first. A pooled run is among them only once it has been handed out. */
-  runs(caller: Caller, sandbox?: string) {
-    return this.#records.runs(caller.tenant.name, sandbox);
+  runs(caller: Caller) {
+    return this.#records.runs(caller.tenant.name);
   }
 
   /** By its id, a prefix, `last`, or a sandbox's id for its latest run: all among the tenant's own. */

@@ -1,11 +1,9 @@
 /** What a client and whoever oversees it both do to a sandbox, each within its own role. Call in the sandbox's turn. */
 import { GATE } from "../../sandbox/sandbox.ts";
-import { ServerError } from "../errors.ts";
+import { conflict } from "../errors.ts";
 import type { Caller } from "../http/auth.ts";
 import type { Lives } from "./lives.ts";
 import type { Hosted } from "./types.ts";
-
-const conflict = (message: string) => new ServerError(409, message, { kind: "run" });
 
 export async function setStill({ held, launcher }: Lives, caller: Caller, { id, state }: Hosted, still: boolean) {
   const live = held.get(id);

@@ -153,14 +153,14 @@ export class Records {
   }
 
   async list(tenant: string, query: ListQuery): Promise<Page<Hosted>> {
-    const { states = ["running", "paused"], metadata = {}, order = "desc", where = () => true } = query;
+    const { metadata = {}, order = "desc", where = () => true } = query;
     const limit = Math.max(1, Math.min(query.limit ?? 100, MOST_LISTED));
     const wanted = Object.entries(metadata);
     const beyond = order === "asc" ? ">" : "<";
-    const all = this.#sandboxes().where("tenant", "=", tenant).where("state", "in", states);
+    const all = this.#sandboxes().where("tenant", "=", tenant).where("state", "in", ["running", "paused"]);
     const items: Hosted[] = [];
     let from = query.after === undefined ? undefined : parseCursor(query.after);
-    for (let more = states.length > 0; more && items.length <= limit; ) {
+    for (let more = true; more && items.length <= limit; ) {
       const rest = from ? all.where(sql`(created, id)`, beyond, sql`(${from[0]}, ${from[1]})`) : all;
       const rows = await rest.orderBy("created", order).orderBy("id", order).limit(MOST_LISTED).execute();
       for (const hosted of rows.map(toHosted)) {

@@ -103,8 +103,6 @@ export interface Entered {
 }
 
 export interface ListQuery {
-  /** By default, running and paused. */
-  states?: Hosted["state"][];
   metadata?: Record<string, string>;
   /** By default 100, and at most 1,000. */
   limit?: number;

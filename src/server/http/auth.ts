@@ -1,11 +1,13 @@
 /** Turns a request's key or token into a caller, and cuts the request off if that key is revoked. */
+
 import { setMaxListeners } from "node:events";
 import type { ServerResponse } from "node:http";
 import type { HttpBindings } from "@hono/node-server";
 import type { Context, MiddlewareHandler } from "hono";
+import { type Buffers, forRequest, type Source } from "../allowance.ts";
 import type { Config } from "../config.ts";
 import { ServerError } from "../errors.ts";
-import { type Key, type Keys, type Permission, ROLES, type Role, type TokenKind } from "../keys.ts";
+import { grants, type Key, type Keys, type Permission, type Role, rolesWith, type TokenKind } from "../keys.ts";
 import { Rates } from "../rates.ts";
 import { report } from "../report.ts";
 import type { Tenant } from "../tenants.ts";
@@ -24,6 +26,10 @@ export interface Caller {
   label: string;
   /** Aborts when the response has ended, the client has gone, or the key is revoked. */
   signal: AbortSignal;
+  /** For what is kept while the request is open. It all goes back when `signal` aborts. */
+  memory: Source;
+  /** The tenant's, for what outlasts the request. */
+  share: Source;
   can(permission: Permission): boolean;
   /** @throws ServerError 403 */
   require(permission: Permission): void;
@@ -40,16 +46,20 @@ interface Open {
   response: ServerResponse;
 }
 
+export const bearerIn = (authorization = "") => /^Bearer +(\S+)$/i.exec(authorization)?.[1];
+
 export class Auth {
   readonly #keys: Keys;
   readonly #config: Config;
+  readonly #buffers: Buffers;
   readonly #open = new Map<string, Set<Open>>();
   readonly #requests = new Rates("requests a second", 1000);
   readonly #failures = new Rates("failed attempts a minute", 60_000);
   readonly #searches = new Rates("milliseconds a minute spent on wrong signatures", 60_000);
   readonly #watch: NodeJS.Timeout;
 
-  constructor(keys: Keys, config: Config) {
+  constructor(keys: Keys, config: Config, buffers: Buffers) {
+    this.#buffers = buffers;
     this.#keys = keys;
     this.#config = config;
     const look = () => this.cutRevoked().catch((error) => report("cannot look for revoked keys", error));
@@ -64,8 +74,10 @@ export class Auth {
    */
   needs(permission: Permission): MiddlewareHandler<Env> {
     return async (c, next) => {
-      const secret = c.req.header("x-api-key") ?? /^Bearer +(\S+)$/i.exec(c.req.header("authorization") ?? "")?.[1];
-      this.#admit(c, secret ? await this.#keys.find(secret) : undefined, "API key").require(permission);
+      const secret = c.req.header("x-api-key") ?? bearerIn(c.req.header("authorization"));
+      const key = secret ? await this.#keys.find(secret) : undefined;
+      const isKill = permission === "kill" && key !== undefined && grants(key.role, permission);
+      this.#admit(c, key, "API key", isKill).require(permission);
       await next();
     };
   }
@@ -84,13 +96,16 @@ export class Auth {
   /** For a signed URL, which carries no token: finds the one among `sandboxes` whose access token `proves` accepts. */
   async byProof(
     c: Context<Env>,
-    sandboxes: Iterable<{ id: string; tenant: string }>,
+    sandboxes: () => Promise<{ id: string; tenant: string }[]>,
     proves: (accessToken: string) => boolean,
   ): Promise<{ caller: Caller; sandbox: string }> {
-    const keys = (await this.#keys.list()).filter(({ role, revoked }) => !revoked && grants(role, "run"));
-    const [from = "", began] = [c.env.incoming.socket.remoteAddress, performance.now()];
+    const from = c.env.incoming.socket.remoteAddress ?? "";
     this.#searches.require(from, SEARCH_MS_PER_MINUTE);
-    for (const { id, tenant } of sandboxes) {
+    const keys = (await this.#keys.list()).filter(({ role, revoked }) => !revoked && grants(role, "run"));
+    const [all, began] = [await sandboxes(), performance.now()];
+    // Many may have passed the first look together.
+    this.#searches.require(from, SEARCH_MS_PER_MINUTE);
+    for (const { id, tenant } of all) {
       const key = keys.find((each) => each.tenant === tenant && proves(this.#keys.token(each.id, id, "access")));
       if (key) return { caller: this.#admit(c, key, "signature"), sandbox: id };
     }
@@ -103,11 +118,13 @@ export class Auth {
     throw new ServerError(401, `the ${what} is missing, unknown or revoked`);
   }
 
-  #admit(c: Context<Env>, key: Key | undefined, what: string): Caller {
+  /** The kill switch has limits of its own, or the agent that it is meant for could use them up. */
+  #admit(c: Context<Env>, key: Key | undefined, what: string, isKill = false): Caller {
     const tenant = key && key.revoked === null ? this.#config.tenants.get(key.tenant) : undefined;
     if (!key || !tenant) return this.#refuse(c, what);
-    this.#requests.take(tenant.name, tenant.rate.requestsPerSecond);
-    const open = this.#open.get(tenant.name) ?? new Set();
+    const line = isKill ? `${tenant.name} kills` : tenant.name;
+    this.#requests.take(line, tenant.rate.requestsPerSecond);
+    const open = this.#open.get(line) ?? new Set();
     if (open.size >= tenant.rate.openRequests) {
       throw new ServerError(429, `the tenant has ${open.size} requests open, which is its limit`);
     }
@@ -118,10 +135,10 @@ export class Auth {
       open.delete(entry);
       over.abort(new ServerError(499, "the request has ended"));
     };
-    this.#open.set(tenant.name, open.add(entry));
+    this.#open.set(line, open.add(entry));
     if (entry.response.closed) close();
     else entry.response.once("close", close);
-    const caller = callerOf(key, tenant, over.signal);
+    const caller = callerOf(key, tenant, over.signal, this.#buffers.shareOf(tenant.name));
     c.set("caller", caller);
     return caller;
   }
@@ -146,15 +163,14 @@ export class Auth {
   }
 }
 
-const grants = (role: Role, permission: Permission) => (ROLES[role] as Permission[]).includes(permission);
-
-export function callerOf({ id, role, name }: Key, tenant: Tenant, signal: AbortSignal): Caller {
+export function callerOf({ id, role, name }: Key, tenant: Tenant, signal: AbortSignal, share: Source): Caller {
   return {
+    ...{ share, memory: forRequest(share, signal) },
     ...{ tenant, keyId: id, role, signal, label: `key ${id}${name && ` (${name})`}` },
     can: (permission) => grants(role, permission),
     require(permission) {
       if (grants(role, permission)) return;
-      const roles = (Object.keys(ROLES) as Role[]).filter((other) => grants(other, permission));
+      const roles = rolesWith(permission);
       throw new ServerError(403, `this needs a key with the role ${roles.join(" or ")}, and this key's is ${role}`);
     },
   };

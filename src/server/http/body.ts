@@ -1,14 +1,18 @@
 /** Reads a request's body within a size and a time. */
+
 import type { IncomingMessage } from "node:http";
 import type { Context } from "hono";
 import type * as z from "zod/mini";
 import { formatKeyPath, parseWith } from "../../policy/problems.ts";
 import { formatDuration, formatSize } from "../../policy/units.ts";
+import { hold, PER_PIECE } from "../allowance.ts";
 import { ServerError } from "../errors.ts";
 import type { Env } from "./auth.ts";
 
 const MOST_BYTES = 1024 ** 2;
 const MOST_DEPTH = 64;
+/** A body is kept as its pieces, whole, as text and parsed. A value costs more than its bytes. */
+const COST = { byte: 4, value: 64 };
 
 /**
  * For an upload, or a stream that must keep coming. With `whole`, the time counts for all of it, not for each piece.
@@ -62,18 +66,37 @@ export function discardRest(incoming: IncomingMessage, patience: number): void {
 
 export async function readBody(c: Context<Env>, limit = MOST_BYTES): Promise<Buffer> {
   const pieces: Uint8Array[] = [];
-  for await (const piece of bodyPieces(c, limit, true)) pieces.push(piece);
+  for await (const piece of bodyPieces(c, limit, true)) {
+    hold(c.var.caller.memory, PER_PIECE + COST.byte * piece.length);
+    pieces.push(piece);
+  }
   const body = Buffer.concat(pieces);
   c.set("body", body);
   return body;
 }
 
-function isShallow(value: unknown, depth = 0): boolean {
-  if (typeof value !== "object" || value === null) return true;
-  return depth < MOST_DEPTH && Object.values(value).every((item) => isShallow(item, depth + 1));
+function countValues(value: unknown, depth = 0): number {
+  if (typeof value !== "object" || value === null) return 1;
+  if (depth >= MOST_DEPTH) throw new ServerError(400, `the request's body is nested more than ${MOST_DEPTH} deep`);
+  return Object.values(value).reduce((total, item) => total + countValues(item, depth + 1), 1);
 }
 
-/** An empty body counts as `{}`. What the schema refuses is a 400 that names the key. */
+/** No bytes count as `{}`. What the schema refuses is a 400 that names the key. */
+export function parseJson<Schema extends z.ZodMiniType>(
+  c: Context<Env>,
+  schema: Schema,
+  bytes: Buffer,
+): z.output<Schema> {
+  let value: unknown;
+  try {
+    value = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes) || "{}");
+  } catch {
+    throw new ServerError(400, "the request's body is not JSON in UTF-8");
+  }
+  hold(c.var.caller.memory, COST.value * countValues(value));
+  return parseWith(schema, value, (path) => formatKeyPath(path) || "the request's body");
+}
+
 export async function readJson<Schema extends z.ZodMiniType>(
   c: Context<Env>,
   schema: Schema,
@@ -81,12 +104,5 @@ export async function readJson<Schema extends z.ZodMiniType>(
 ): Promise<z.output<Schema>> {
   const bytes = await readBody(c, limit);
   if (c.req.header("content-encoding")) throw new ServerError(415, "send JSON without a Content-Encoding");
-  let value: unknown;
-  try {
-    value = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes) || "{}");
-  } catch {
-    throw new ServerError(400, "the request's body is not JSON in UTF-8");
-  }
-  if (!isShallow(value)) throw new ServerError(400, `the request's body is nested more than ${MOST_DEPTH} deep`);
-  return parseWith(schema, value, (path) => formatKeyPath(path) || "the request's body");
+  return parseJson(c, schema, bytes);
 }

@@ -10,7 +10,9 @@ import { CofferdamError, errnoOf, messageOf } from "../../errors.ts";
 import { hostMatches, isLocalhost } from "../../policy/egress/host.ts";
 import { expandPath } from "../../policy/layer.ts";
 import type { Config } from "../config.ts";
-import { routeUpgrades } from "../e2b/upgrades.ts";
+import { routeUpgrades } from "./upgrades.ts";
+
+const MOST_PIPELINED = 32;
 
 const isLoopback = (address: string) => ipaddr.process(address).range() === "loopback";
 
@@ -35,7 +37,26 @@ export async function addressFor({ host, tls, behindProxy }: Config["listen"]): 
   });
 }
 
-export function createListener({ listen, capacity, base }: Config, handle: RequestListener): Server {
+/**
+ * A request that was sent behind another waits for its turn. Node never closes a response that has not had one, so what
+ * its request had been granted would be held for good if the client left.
+ */
+function inTurn(handle: RequestListener): RequestListener {
+  const waiting = new WeakMap<object, number>();
+  return (request, response) => {
+    if (response.socket) return handle(request, response);
+    const { socket } = request;
+    const count = (change: number) => waiting.set(socket, (waiting.get(socket) ?? 0) + change).get(socket) ?? 0;
+    if (count(1) > MOST_PIPELINED) return void socket.destroy();
+    response.once("socket", () => {
+      count(-1);
+      handle(request, response);
+    });
+  };
+}
+
+export function createListener({ listen, capacity, base }: Config, listener: RequestListener): Server {
+  const handle = inTurn(listener);
   const { tls, patience } = listen;
   // Uploads and streams may take any time, so bodies are timed where they are read.
   const options = { requestTimeout: 0, connectionsCheckingInterval: Math.min(1000, patience), keepAlive: true };

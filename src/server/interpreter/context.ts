@@ -1,8 +1,9 @@
 /** A context within one run: its queue of cells, and the kernel that serves it. */
+import type { Labelled } from "../../sandbox/programs/direct.ts";
 import { GATE, type Sandbox } from "../../sandbox/sandbox.ts";
 import type { Acting } from "../../sandbox/types.ts";
+import { type Allowance, hold, PER_STREAM, type Source } from "../allowance.ts";
 import { ServerError } from "../errors.ts";
-import type { Allowance } from "./allowance.ts";
 import { type Death, Kernel, type Listener } from "./kernel.ts";
 import { DIALECTS, type Language } from "./languages.ts";
 
@@ -20,6 +21,8 @@ export interface Place {
   memory: number;
   /** For results on their way to clients. */
   results: Allowance;
+  /** The tenant's part of the server's memory. */
+  share: Source;
 }
 
 export interface Cell {
@@ -31,6 +34,19 @@ const FRESH = "What it held is gone, and the context goes on with a new kernel."
 
 /** The memory limit ends the whole sandbox. So a kernel gives up earlier, leaving room for the tier and for overshoot. */
 const budgetWithin = (limit: number) => Math.floor(Math.max(limit * 0.85 - 96 * 1024 ** 2, limit / 2));
+
+/** A kernel can fill its streams whether or not a client is there. */
+function counted(share: Source, start: () => Labelled): Labelled {
+  const release = hold(share, PER_STREAM);
+  try {
+    const process = start();
+    void process.exited.then(release);
+    return process;
+  } catch (error) {
+    release();
+    throw error;
+  }
+}
 
 export class CodeContext {
   readonly #info: ContextInfo;
@@ -55,17 +71,19 @@ export class CodeContext {
 
   /** The kernel that a snapshot kept, if it kept one. */
   async #adopt(): Promise<Kernel | undefined> {
-    const { box, memory, results } = this.#place;
-    const process = box.direct.adopt(`@kernel ${this.#info.id}`);
+    const { box, memory, results, share } = this.#place;
+    const process = counted(share, () => box.direct.adopt(`@kernel ${this.#info.id}`));
     return (await process.started) && new Kernel(process, DIALECTS[this.#info.language](memory), results);
   }
 
   #spawn(): Kernel {
     const { id, language, cwd } = this.#info;
-    const { box, env, memory, results } = this.#place;
+    const { box, env, memory, results, share } = this.#place;
     const dialect = DIALECTS[language](budgetWithin(memory));
     this.#acting = {};
-    const process = box.direct.spawn(dialect.command, { cwd, env, acting: this.#acting }, `@kernel ${id}`);
+    const process = counted(share, () =>
+      box.direct.spawn(dialect.command, { cwd, env, acting: this.#acting }, `@kernel ${id}`),
+    );
     process.stdin.write(dialect.source);
     return new Kernel(process, dialect, results);
   }

@@ -2,10 +2,10 @@
 import { randomUUID } from "node:crypto";
 import { posix } from "node:path";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
+import { Allowance, type Source } from "../allowance.ts";
 import { environmentOf } from "../e2b/target.ts";
 import { ServerError } from "../errors.ts";
 import type { Entered } from "../fleet/types.ts";
-import { Allowance } from "./allowance.ts";
 import { type Cell, CodeContext, type ContextInfo, type Place } from "./context.ts";
 import { isLanguage, type Language } from "./languages.ts";
 
@@ -25,17 +25,18 @@ export class Contexts {
   readonly #home: string;
   readonly #created: Map<string, ContextInfo>;
   readonly #open = new Map<string, CodeContext>();
-  readonly #cells = new Allowance(MOST_BYTES.cells);
+  readonly #cells: Allowance;
 
-  static of(entered: Entered): Contexts {
-    const contexts = Contexts.#ofRun.get(entered.box) ?? new Contexts(entered);
+  static of(entered: Entered, share: Source): Contexts {
+    const contexts = Contexts.#ofRun.get(entered.box) ?? new Contexts(entered, share);
     Contexts.#ofRun.set(entered.box, contexts);
     return contexts;
   }
 
-  private constructor({ box, hosted }: Entered) {
-    const results = new Allowance(MOST_BYTES.results);
-    this.#place = { box, env: environmentOf(hosted, box), memory: hosted.limits.memory, results };
+  private constructor({ box, hosted }: Entered, share: Source) {
+    this.#cells = new Allowance(MOST_BYTES.cells, share);
+    const results = new Allowance(MOST_BYTES.results, share);
+    this.#place = { box, env: environmentOf(hosted, box), memory: hosted.limits.memory, results, share };
     this.#home = hosted.inside;
     this.#created = new Map(((hosted.data.contexts ?? []) as ContextInfo[]).map((info) => [info.id, info]));
   }
@@ -62,7 +63,10 @@ export class Contexts {
   async holding(cell: Cell, run: () => Promise<void>): Promise<void> {
     const size = Math.max(LEAST_CELL, cell.code.length + JSON.stringify(cell.env).length);
     if (!this.#cells.take(size)) {
-      throw new ServerError(429, "too much code waits to run in this sandbox; let some finish, or restart its context");
+      throw new ServerError(
+        429,
+        "too much code waits to run in this sandbox or tenant; let some finish, or restart its context",
+      );
     }
     await run().finally(() => this.#cells.giveBack(size));
   }

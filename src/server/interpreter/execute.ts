@@ -1,8 +1,10 @@
 /** Streams one cell's output to its client, as JSON lines. */
+
 import { once } from "node:events";
 import type { ServerResponse } from "node:http";
 import { GATE, type Sandbox } from "../../sandbox/sandbox.ts";
 import { toServerError } from "../errors.ts";
+import type { Caller } from "../http/auth.ts";
 import { report } from "../report.ts";
 import { asciiJson } from "./ascii.ts";
 import type { Cell, CodeContext } from "./context.ts";
@@ -10,6 +12,11 @@ import type { Death, Output } from "./kernel.ts";
 
 /** Proxies, and `fetch` itself, give up on a response that stays silent. */
 const KEEPALIVE_MS = 20_000;
+
+const DROPPED = {
+  ...{ type: "error", name: "OutputLimit", traceback: "" },
+  value: "some output was dropped, since the tenant may hold no more of the server's memory",
+};
 
 /** The package's types promise its callers that these are strings. */
 const TEXTS = ["text", "html", "markdown", "svg", "png", "jpeg", "pdf", "latex", "javascript"];
@@ -35,11 +42,16 @@ function failure(thrown: unknown): Death {
 export async function execute(
   { box, context, cell }: { box: Sandbox; context: CodeContext; cell: Cell },
   response: ServerResponse,
-  signal: AbortSignal,
+  { signal, memory }: Caller,
 ): Promise<void> {
   const write = async (event: object) => {
-    if (signal.aborted || response.writableEnded || response.write(`${asciiJson(event)}\n`)) return;
-    await once(response, "drain", { signal }).catch(() => {});
+    if (signal.aborted || response.writableEnded) return;
+    const line = asciiJson(event);
+    // It may wait here for longer than its kernel lives.
+    const fits = memory.take(line.length);
+    if (!response.write(`${fits ? line : asciiJson(DROPPED)}\n`))
+      await once(response, "drain", { signal }).catch(() => {});
+    if (fits) memory.giveBack(line.length);
   };
   response.writeHead(200, { "content-type": "application/x-ndjson", "cache-control": "no-store" }).flushHeaders();
   const keepalive = setInterval(() => response.writableNeedDrain || write({ type: "keepalive" }), KEEPALIVE_MS);

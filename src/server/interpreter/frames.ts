@@ -7,7 +7,7 @@
 import { isAscii } from "node:buffer";
 import { StringDecoder } from "node:string_decoder";
 import * as z from "zod/mini";
-import type { Allowance } from "./allowance.ts";
+import type { Allowance } from "../allowance.ts";
 
 const LARGEST = { frame: 4096, message: 16 * 1024 ** 2 };
 /** Parsing costs far more for each value than for each byte. */

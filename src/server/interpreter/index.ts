@@ -1,4 +1,5 @@
 /** The routes that `@e2b/code-interpreter` calls. They are served from outside the sandbox. */
+
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context, MiddlewareHandler } from "hono";
 import * as z from "zod/mini";
@@ -6,6 +7,7 @@ import type { App, Env, Services } from "../app.ts";
 import { enter, targetOf, variablesSchema } from "../e2b/target.ts";
 import { ServerError, toServerError } from "../errors.ts";
 import { readJson } from "../http/body.ts";
+import { json } from "../http/reply.ts";
 import { Contexts, type Save } from "./contexts.ts";
 import { execute } from "./execute.ts";
 import { languageNamed } from "./languages.ts";
@@ -40,7 +42,7 @@ async function scopeOf(c: Context<Env>, services: Services, id: string): Promise
     : services.auth.byToken(c, id, "traffic", c.req.header("e2b-traffic-access-token")));
   const entered = await enter(services, caller, id);
   const save: Save = (contexts) => services.fleet.annotate(caller, id, { contexts });
-  return { ...entered, contexts: Contexts.of(entered), save, signal: caller.signal };
+  return { ...entered, contexts: Contexts.of(entered, caller.share), save, signal: caller.signal };
 }
 
 export function mountInterpreter(app: App, services: Services): void {
@@ -62,18 +64,18 @@ export function mountInterpreter(app: App, services: Services): void {
 
   app.post(
     "/execute",
-    route(async (c, { box, contexts, signal }) => {
+    route(async (c, { box, contexts }) => {
       const { code, context_id: id, language, env_vars: env } = await readJson(c, cellSchema, MOST_BYTES);
       if (id && language) throw new ServerError(400, "give a context or a language, not both");
       const context = contexts.get(id || languageNamed(language || "python"));
       const cell = { code, env: env ?? {} };
-      await contexts.holding(cell, () => execute({ box, context, cell }, c.env.outgoing, signal));
+      await contexts.holding(cell, () => execute({ box, context, cell }, c.env.outgoing, c.var.caller));
       return RESPONSE_ALREADY_SENT;
     }),
   );
   app.get(
     "/contexts",
-    route((c, { contexts }) => c.json(contexts.list())),
+    route((c, { contexts }) => json(c, contexts.list())),
   );
   app.post(
     "/contexts",

@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import type { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SandboxProcess } from "../../isolation/index.ts";
-import type { Allowance } from "./allowance.ts";
+import type { Allowance } from "../allowance.ts";
 import { FrameReader, type Message, Violation } from "./frames.ts";
 import type { Dialect, Request } from "./languages.ts";
 

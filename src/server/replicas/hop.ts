@@ -4,8 +4,8 @@ import { Agent, createServer, type RequestOptions, request, type Server } from "
 import type { Socket } from "node:net";
 import { json } from "node:stream/consumers";
 import { CofferdamError, type ErrorCode } from "../../errors.ts";
-import { routeUpgrades } from "../e2b/upgrades.ts";
 import { ServerError, toServerError } from "../errors.ts";
+import { routeUpgrades } from "../http/upgrades.ts";
 import { report } from "../report.ts";
 import type { ReplicaRow } from "../store/tables.ts";
 import type { Member } from "./archive.ts";

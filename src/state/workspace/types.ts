@@ -86,6 +86,8 @@ export interface Patch {
 export interface DiffOptions {
   /** With false, a binary file is only named. Such a patch is for reading, not for `git apply`. */
   binary?: boolean;
+  /** @internal Hears of the bytes that `show` is about to read, or has kept, and throws to stop it. */
+  weigh?(bytes: number): void;
 }
 
 export interface ApplyOptions {

@@ -321,6 +321,19 @@ describe("ports", () => {
     expect(headers["set-cookie"]).toEqual(["a=b; Path=/"]);
   });
 
+  test("a program gets its own logins, and never a key of the server's", async () => {
+    const seen = async (secret) => {
+      const headers = {
+        host: sandbox.getHost(3000),
+        ...token(),
+        authorization: `Bearer ${secret}`,
+        "x-api-key": secret,
+      };
+      return (await raw(server.url, { headers })).text.split(secret).length - 1;
+    };
+    expect([await seen("the-programs-own"), await seen(server.e2b.apiKey)]).toEqual([2, 0]);
+  });
+
   test("a WebSocket goes both ways, and needs the token too", async () => {
     const socket = new WebSocket(server.url, { headers: { ...routed(), ...token() } });
     await once(socket, "open");

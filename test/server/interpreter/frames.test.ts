@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Allowance } from "../../../src/server/interpreter/allowance.ts";
+import { Allowance } from "../../../src/server/allowance.ts";
 import { FrameReader, Violation } from "../../../src/server/interpreter/frames.ts";
 
 const MARK = "0123456789abcdef01234567";

@@ -73,12 +73,12 @@ export const processService: Record<string, Method> = {
 
   SendInput: unary(
     z.extend(selected, { input: z.union([z.object({ stdin: bytes }), z.object({ pty: bytes })]) }),
-    async ({ process, input }, { box }) => {
+    async ({ process, input }, { box, share }) => {
       const command = await Table.of(box).find(process);
       if ("pty" in input !== (command.note.input === "pty")) {
         throw new ServerError(409, "a terminal takes pty.sendInput, and any other command commands.sendStdin");
       }
-      await Table.of(box).write(command, "pty" in input ? input.pty : input.stdin);
+      await Table.of(box).write(command, "pty" in input ? input.pty : input.stdin, share);
     },
   ),
 

@@ -1,10 +1,12 @@
 /** The commands that run in a sandbox. They belong to it, not to the request that started them. */
+
 import type { Readable } from "node:stream";
 import * as z from "zod/mini";
 import type { Labelled } from "../../../sandbox/programs/direct.ts";
 import { filterTerminal } from "../../../sandbox/programs/terminal-filter.ts";
 import { GATE, type Sandbox } from "../../../sandbox/sandbox.ts";
 import type { SpawnOptions } from "../../../sandbox/types.ts";
+import { hold, PER_PIECE, type Source } from "../../allowance.ts";
 import { ServerError } from "../../errors.ts";
 import type { Stream } from "../rpc.ts";
 import { gone } from "../target.ts";
@@ -167,12 +169,13 @@ export class Table {
   }
 
   /** Settles once the sandbox has room for it. What a client gave up waiting for is still delivered, so it counts. */
-  write({ child }: Command, data: Buffer): Promise<void> {
+  write({ child }: Command, data: Buffer, share: Source): Promise<void> {
     const unread = [...this.#running].reduce((total, each) => total + each.child.stdin.writableLength, 0);
     if (unread > MOST_UNREAD_INPUT) throw new ServerError(429, "the sandbox's commands have 64MiB of unread input");
     if (child.stdin.writableEnded) {
       throw new ServerError(409, "the command's stdin is closed\n  Start it with stdin: true to send it input.");
     }
-    return new Promise((resolve) => child.stdin.write(data, () => resolve()));
+    const release = hold(share, PER_PIECE + data.length);
+    return new Promise((resolve) => child.stdin.write(data, () => resolve(release())));
   }
 }

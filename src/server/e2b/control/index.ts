@@ -1,9 +1,11 @@
 /** E2B's control plane, over the fleet. */
+
 import * as z from "zod/mini";
 import type { App, Services } from "../../app.ts";
 import { ServerError, toServerError } from "../../errors.ts";
 import type { Hosted } from "../../fleet/types.ts";
 import { readJson } from "../../http/body.ts";
+import { json } from "../../http/reply.ts";
 import { create, createSchema, requireShut, secondsSchema } from "./create.ts";
 import { meterOf } from "./metrics.ts";
 import { stateOf, toConnection, toInfo, toListed } from "./present.ts";
@@ -45,7 +47,7 @@ function mountReading(app: App, { auth, fleet }: Services): void {
   });
 
   app.get("/sandboxes/:id", auth.needs("read"), async (c) =>
-    c.json(toInfo(c, await fleet.get(c.var.caller, c.req.param("id")))),
+    json(c, toInfo(c, await fleet.get(c.var.caller, c.req.param("id")))),
   );
 
   app.get("/sandboxes/:id/metrics", auth.needs("read"), async (c) => {
@@ -54,7 +56,10 @@ function mountReading(app: App, { auth, fleet }: Services): void {
     const box = fleet.peek(hosted);
     const samples = box ? await meterOf({ hosted, box }).read(hosted) : [];
     // The package rounds both to the nearest second.
-    return c.json(samples.filter(({ timestampUnix: time }) => time >= start - 1 && time <= end));
+    return json(
+      c,
+      samples.filter(({ timestampUnix: time }) => time >= start - 1 && time <= end),
+    );
   });
 }
 

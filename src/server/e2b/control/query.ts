@@ -2,6 +2,7 @@ import type { Context } from "hono";
 import * as z from "zod/mini";
 import { formatKeyPath, parseWith } from "../../../policy/problems.ts";
 import type { Env } from "../../app.ts";
+import { json } from "../../http/reply.ts";
 
 export const wholeSchema = z.pipe(
   z.string().check(z.regex(/^\d{1,15}$/, "expected a whole number")),
@@ -19,5 +20,5 @@ export function readQuery<Schema extends z.ZodMiniType>(c: Context<Env>, schema:
 
 export function page(c: Context<Env>, items: object[], next: string | undefined): Response {
   if (next) c.header("X-Next-Token", next);
-  return c.json(items);
+  return json(c, items);
 }

@@ -1,10 +1,12 @@
 /** Runs native/inside in a sandbox. What it prints is the workload's word, and is bounded like any other. */
+
 import { constants } from "node:fs";
 import { posix } from "node:path";
 import { getSystemErrorMap } from "node:util";
 import * as z from "zod/mini";
 import type { SandboxProcess } from "../../../isolation/index.ts";
 import { GATE } from "../../../sandbox/sandbox.ts";
+import { holdReply } from "../../allowance.ts";
 import { ServerError } from "../../errors.ts";
 import { AlreadyExists, type Call } from "../rpc.ts";
 import { gone } from "../target.ts";
@@ -133,10 +135,14 @@ export function begin(call: Call, words: string[]): Operation {
   return { ...child, finish, stop };
 }
 
-export async function entriesOf(operation: Operation): Promise<Entry[]> {
+export async function entriesOf({ memory }: Call, operation: Operation): Promise<Entry[]> {
   const entries: Entry[] = [];
   try {
-    for await (const { entry } of readFindings(operation.stdout, LARGEST_ANSWER)) if (entry) entries.push(entry);
+    for await (const { entry } of readFindings(operation.stdout, LARGEST_ANSWER)) {
+      if (!entry) continue;
+      holdReply(memory, 2 * JSON.stringify(entry).length);
+      entries.push(entry);
+    }
   } catch (error) {
     operation.stop();
     throw error;
@@ -145,4 +151,4 @@ export async function entriesOf(operation: Operation): Promise<Entry[]> {
   return entries;
 }
 
-export const operate = (call: Call, words: string[]) => entriesOf(begin(call, words));
+export const operate = (call: Call, words: string[]) => entriesOf(call, begin(call, words));

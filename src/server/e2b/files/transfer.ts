@@ -1,4 +1,5 @@
 /** `/files`: downloads and uploads, streamed at the pace of the slower side. */
+
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { createGunzip } from "node:zlib";
@@ -10,6 +11,7 @@ import { parseWith } from "../../../policy/problems.ts";
 import type { Env } from "../../app.ts";
 import { ServerError } from "../../errors.ts";
 import { bodyPieces } from "../../http/body.ts";
+import { json } from "../../http/reply.ts";
 import type { Call } from "../rpc.ts";
 import { begin, entriesOf, pathSchema, resolvePath } from "./helper.ts";
 
@@ -72,7 +74,7 @@ async function store(call: Call, path: string, metadata: string[], content: Asyn
       throw error;
     }
   }
-  const [[entry]] = await Promise.all([entriesOf(writing), pipeline(orStop, writing.stdin)]).catch((error) => {
+  const [[entry]] = await Promise.all([entriesOf(call, writing), pipeline(orStop, writing.stdin)]).catch((error) => {
     writing.stop();
     throw error;
   });
@@ -150,7 +152,7 @@ export async function upload(c: Context<Env>, call: Call): Promise<Response> {
     const isForm = /^multipart\/form-data\b/i.test(type);
     const files = isForm ? await storeParts(type, content, save) : [await save("", content)];
     if (files.length === 0) throw new ServerError(400, 'the form has no file in a field named "file"');
-    return c.json(files);
+    return json(c, files);
   } catch (error) {
     if (error instanceof ServerError || error instanceof CofferdamError) throw error;
     throw new ServerError(400, `the upload is malformed: ${messageOf(error)}`);

@@ -58,9 +58,14 @@ export async function show(review: Review, paths: string[], options: DiffOptions
     const item = { ...found, delta: found.delta && { ...found.delta, next: { ...found.delta.next } } };
     const next = item.delta?.next;
     const isLoadable = isRead(item) && next?.type === "file" && next.size <= PATCH_LIMIT;
+    for (const side of [item.delta?.base, next]) {
+      if (isRead(item) && side?.type === "file" && side.size <= PATCH_LIMIT) options.weigh?.(side.size);
+    }
     const isSteady = isRead(item) && (!isLoadable || (await review.contents.load(next, PATCH_LIMIT)));
     const stamp = isSteady ? await stampOf(review, item) : undefined;
-    changes.push({ ...item.change, patch: (await format(item)).join(""), stamp });
+    const patch = (await format(item)).join("");
+    options.weigh?.(patch.length);
+    changes.push({ ...item.change, patch, stamp });
   }
   return changes;
 }

@@ -1,9 +1,9 @@
 /** Templates: an image with a policy. */
 import * as z from "zod/mini";
-import { askSchema } from "../ceiling/index.ts";
-import type { Config } from "../config.ts";
-import { notFound } from "../errors.ts";
-import type { Templates } from "../fleet/types.ts";
+import { askSchema } from "./ceiling/index.ts";
+import type { Config } from "./config.ts";
+import { notFound } from "./errors.ts";
+import type { Templates } from "./fleet/types.ts";
 
 const template = z.strictObject({
   image: z.optional(z.string()),
