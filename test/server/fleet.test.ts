@@ -76,7 +76,7 @@ test("a path that a client names is for inside only, and a repository that it se
   // The control: the same directory as a user's own workspace.
   const path = directory();
   await fill(path);
-  await using own = await named.box.constructor.create({ ...CONTAINER, workspace: { path } });
+  await using own = await named.box.constructor.create({ ...CONTAINER, workspace: { path, outsideHistory: true } });
   expect(await sh(own, probe)).toBe("objects\n1\n");
 });
 
