@@ -1,7 +1,10 @@
 /** What is running, through `docker` and `kubectl`, which know the user's context and how to log in. It only reads. */
 import { execFile } from "node:child_process";
+import { homedir } from "node:os";
 import { promisify } from "node:util";
-import { errnoOf } from "../../errors.ts";
+import { hostPath } from "../../programs.ts";
+import { findTool } from "../tools.ts";
+import { repositoryOf } from "./files.ts";
 import { Unreadable } from "./model.ts";
 import { readInspected } from "./readers/docker/inspect.ts";
 import { objectsIn } from "./readers/kubernetes/objects.ts";
@@ -19,10 +22,13 @@ const CLUSTER_WIDE = "clusterroles,clusterrolebindings,persistentvolumes,runtime
 class Absent extends Unreadable {}
 
 async function output(program: string, args: string[]): Promise<string> {
+  // A home may be the repository of its dotfiles.
+  const repository = repositoryOf(process.cwd());
+  const path = findTool(program, hostPath(), repository === homedir() ? undefined : repository);
+  if (!path) throw new Absent(`${program} is not on PATH${repository ? ", outside this repository" : ""}`);
   try {
-    return (await promisify(execFile)(program, args, { maxBuffer: 1 << 29, timeout: 120_000 })).stdout;
+    return (await promisify(execFile)(path, args, { maxBuffer: 1 << 29, timeout: 120_000 })).stdout;
   } catch (error) {
-    if (errnoOf(error) === "ENOENT") throw new Absent(`${program} is not on PATH`);
     const { stdout = "", stderr = "" } = error as { stdout?: string; stderr?: string };
     // A container may end between being listed and being inspected.
     if (

@@ -25,7 +25,8 @@ export const isDevContainerName = (path: string) => /^\.?devcontainer\.jsonc?$/i
 export const isPolicyName = (path: string) => /^cofferdam\.(ya?ml|json)$/.test(basename(path)) && !isWorkflow(path);
 export const isWorkflow = (path: string) => /(^|\/)\.(github|gitea|forgejo)\/workflows\/[^/]+$/.test(path);
 export const isGitLabName = (path: string) => /\.gitlab-ci\.ya?ml$/.test(path);
-export const isMcpName = (path: string) => /^(\.?mcp|mcp_config|claude_desktop_config)\.json$/.test(basename(path));
+export const isKustomizationName = (path: string) => /^kustomization\.ya?ml$/.test(basename(path));
+const isMcpName = (path: string) => /^(\.?mcp|mcp_config|claude_desktop_config)\.json$/.test(basename(path));
 
 /** Such a file must be understood, whatever it holds. */
 export const isOursByName = (path: string) =>

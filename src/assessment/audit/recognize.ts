@@ -8,6 +8,7 @@ import {
   isComposeName,
   isDevContainerName,
   isGitLabName,
+  isKustomizationName,
   isOursByName,
   isPolicyName,
   isWorkflow,
@@ -46,10 +47,12 @@ const SURELY_OURS = key(
 const KIND = /\bkind["']?[ \t]{0,40}:[ \t]{0,40}["']?(\w*)/g;
 const RELEVANT_KIND =
   /^(|Pod|PodTemplate|Deployment|\w+Set|\w*Job|ReplicationController|Sandbox\w*|\w*List|\w*Role\w*|NetworkPolicy|PersistentVolume)$/;
+const NAMES_ENGINE = /command["']?\s{0,40}[:=][\s[]{0,80}["'](docker|podman)["']/;
 const TEMPLATED = /(^|[^$])\{\{|\{%/;
 
 function isOursThoughBroken(path: string, text: string): boolean {
   if (isOursByName(path) || SURELY_OURS.test(text) || /(docker|podman) (run|create) /.test(text)) return true;
+  if (NAMES_ENGINE.test(text)) return true;
   if (/^services:/m.test(text) && key("image|build").test(text)) return true;
   if (isWorkflow(path)) return key("container|services").test(text);
   const kinds = [...text.matchAll(KIND)].map(([, kind = ""]) => kind);
@@ -107,6 +110,8 @@ async function readDocuments(documents: Node[], source: Source, text: string, ha
     return true;
   }
   if (!first || harvest.onlyKubernetes) return false;
+  // Kustomize lets its own file leave out the kind.
+  if (isKustomizationName(path) && first.isMap) return harvest.objects.push(...objectsIn(first, "Kustomization")) > 0;
   const isPipeline =
     isWorkflow(path) ||
     isGitLabName(path) ||
@@ -179,7 +184,8 @@ async function understand(text: string, source: Source, harvest: Harvest): Promi
     if (!/^(apiVersion|kind|services|jobs):/m.test(text) || SHEBANG.test(text)) syntax = "shell";
   }
   if (!["yaml", "json", "toml", "unknown"].includes(syntax)) return readText(text, syntax, source, harvest);
-  const isPromising = syntax !== "toml" && (WORTH_PARSING.test(text) || isOursThoughBroken(path, text));
+  const isPromising =
+    syntax !== "toml" && (WORTH_PARSING.test(text) || isKustomizationName(path) || isOursThoughBroken(path, text));
   if (!named && !isPromising && !mayStartContainer(text)) return false;
   let parsed: Parsed;
   try {
@@ -198,6 +204,7 @@ async function understand(text: string, source: Source, harvest: Harvest): Promi
   if (isMisshapen) throw new Unreadable("a document has no kind");
   if (!harvest.onlyKubernetes && isDefaultName(path) && !parsed.documents[0]?.isList)
     throw new Unreadable('it has no "services"');
+  if (!harvest.onlyKubernetes && (isPolicyName(path) || isDevContainerName(path))) throw new Unreadable("it is empty");
   return false;
 }
 

@@ -10,12 +10,19 @@ import { isOursByName, syntaxOf } from "./names.ts";
 /** Other people's code, and git's own. */
 const PASSED_OVER = new Set([".git", ".hg", "node_modules", "site-packages", ".venv", "__pycache__", ".terraform"]);
 
+function isLinkToDirectory(entry: Dirent, path: string): boolean {
+  try {
+    return entry.isSymbolicLink() && statSync(path).isDirectory();
+  } catch {
+    return false;
+  }
+}
+
 function walk(top: string, tree: string, excluded: (path: string) => boolean, files: Files): Source[] {
   const found: Source[] = [];
   const admit = (entry: Dirent, path: string) => {
     try {
       if (!entry.isFile()) {
-        if (statSync(path).isDirectory()) return;
         requireInside(path, tree);
         if (!statSync(path).isFile()) throw new Unreadable("it is not a regular file");
       }
@@ -33,9 +40,13 @@ function walk(top: string, tree: string, excluded: (path: string) => boolean, fi
     );
     for (const entry of entries?.sort((one, other) => (one.name < other.name ? -1 : 1)) ?? []) {
       const below = join(directory, entry.name);
-      if (entry.isDirectory()) {
-        if (!PASSED_OVER.has(entry.name) && !excluded(`${below}/`)) directories.push(below);
-      } else if (syntaxOf(below) && !excluded(below)) admit(entry, join(top, below));
+      const path = join(top, below);
+      if (entry.isDirectory() || isLinkToDirectory(entry, path)) {
+        if (PASSED_OVER.has(entry.name) || excluded(`${below}/`)) continue;
+        if (entry.isDirectory()) directories.push(below);
+        else if (!isWithin(realpathSync.native(path), realpathSync.native(top)))
+          files.note(path, "skipped", "it is a link to a directory elsewhere. To audit that, name it");
+      } else if (syntaxOf(below) && !excluded(below)) admit(entry, path);
     }
   }
   return found;

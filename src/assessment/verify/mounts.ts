@@ -1,6 +1,7 @@
 /** Which mounts lead to the host: its directories, and its runtimes' sockets. */
 import { posix } from "node:path";
 import { isWithin } from "../../paths.ts";
+import { RUNTIME_SOCKET } from "../audit/rules/mounts.ts";
 import { type Facts, type Mount, readMounts } from "./facts.ts";
 import { closed, type Finding, open, some, unknown } from "./types.ts";
 
@@ -25,8 +26,6 @@ const MANAGED = new RegExp(
     .map(({ source }) => source)
     .join("|"),
 );
-const RUNTIME_SOCKET =
-  /(^|\/)((docker|dockershim|cri-dockerd|containerd|crio|podman|buildkitd|balena(-engine)?|k3s)([.-][\w.-]{1,30})?\.sock(\.\w+)?|(lxd|incus)\/unix\.socket|libvirt-sock)$/;
 
 /** A later mount hides an earlier one at the same place. */
 export const visible = (mounts: Mount[] = []) => [...new Map(mounts.map((mount) => [mount.path, mount])).values()];

@@ -133,6 +133,7 @@ test("links and pipes neither lead a walk out nor hang it", async () => {
   const { files, findings } = await audit([root]);
   expect(Object.fromEntries(files.map(({ path, status }) => [path.slice(root.length + 1), status]))).toEqual({
     "compose.yaml": "unreadable",
+    out: "skipped",
     "out.yaml": "skipped",
     "pipe.yaml": "skipped",
     "self.yaml": "skipped",

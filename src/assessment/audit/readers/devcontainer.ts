@@ -5,13 +5,15 @@ import { Budget } from "../limits.ts";
 import { newWorkload, type Place, Unreadable, type Workload } from "../model.ts";
 import { addVariable } from "../secrets.ts";
 import { parseJson } from "../syntax/json.ts";
-import type { Node } from "../syntax/tree.ts";
+import { Node } from "../syntax/tree.ts";
 import { editorVariables } from "../values.ts";
+import { readCommands } from "./commands.ts";
 import { isDefaultName } from "./compose/index.ts";
 import { Project } from "./compose/project.ts";
 import { readServices } from "./compose/service.ts";
 import { applyFlags, newEngine } from "./docker/flags.ts";
 import * as docker from "./docker/settings.ts";
+import { Shell } from "./shell/script.ts";
 
 /** The official features, of which only those below ask anything of the container. */
 const OFFICIAL = /^(ghcr\.io\/devcontainers\/features\/)?[\w-]+$/;
@@ -121,5 +123,8 @@ export function readDevContainer(document: Node, { path, tree }: Source, files: 
   // Having the project mounted is what a dev container is for.
   const mount = docker.parseMount(config.get("workspaceMount").written);
   if (mount.source !== ".") addMount(workload, mount, where);
-  return [workload, ...others];
+  // Its other commands run inside.
+  const onHost = new Shell(where);
+  readCommands(new Node(config.at, new Map([["command", config.get("initializeCommand")]])), onHost);
+  return [workload, ...others, ...onHost.workloads];
 }

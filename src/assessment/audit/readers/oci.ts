@@ -1,5 +1,6 @@
 /** The config.json of an OCI bundle. A runtime adds no guard of its own, so here whatever is left out is off. */
 import { newWorkload, Unreadable, type Workload } from "../model.ts";
+import { normalPath } from "../rules/mounts.ts";
 import { addArguments, addAssignment } from "../secrets.ts";
 import type { Node } from "../syntax/tree.ts";
 import { addCapability, addMount, setLimit } from "./docker/settings.ts";
@@ -66,8 +67,8 @@ export function readOci(document: Node): Workload {
   workload.user = { value: Number(uid.text) > 0 ? "other" : isMapped ? "mapped" : "root", at: uid.at };
 
   const root = config.get("root", "path");
-  if (root.text === "/")
-    workload.mounts.push({ source: "/", readOnly: config.get("root", "readonly").flag ?? false, at: root.at });
+  if (/^[/~]$/.test(normalPath(root.text)))
+    workload.mounts.push({ source: root.text, readOnly: config.get("root", "readonly").flag ?? false, at: root.at });
   for (const mount of config.get("mounts").items) {
     const options = mount.get("options").texts;
     const { value: source, at } = mount.get("source").written;

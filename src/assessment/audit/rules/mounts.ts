@@ -4,8 +4,8 @@ import type { Mount, Severity, Workload } from "../model.ts";
 import { hasUnknown, startsUnknown, unknownsIn, withoutStandIns } from "../values.ts";
 import type { Violation } from "./catalog.ts";
 
-const SOCKET =
-  /(^|\/)((docker|dockershim|cri-dockerd|containerd|crio|podman|buildkitd|balena(-engine)?|k3s|frakti)([.-]\w+)?\.sock(\.\w+)?|(lxd|incus)\/unix\.socket|libvirt-sock|pipe\/(docker\w*|containerd-containerd))$/i;
+export const RUNTIME_SOCKET =
+  /(^|\/)((docker|dockershim|cri-dockerd|containerd|crio|podman|buildkitd|balena(-engine)?|k3s|frakti)([.-][\w.-]{1,30})?\.sock(\.\w+)?|(lxd|incus)\/unix\.socket|libvirt-sock|pipe\/(docker\w*|containerd-containerd))$/i;
 const HOLDS_SOCKET =
   /^\/(var|run(\/(containerd|crio|podman|docker|buildkit|libvirt|k3s(\/containerd)?|k0s|user(\/[^/]+(\/(podman|docker))?)?))?)?$|^~\/\.(docker\/(run|desktop)|colima(\/[^/.]+)?|rd|orbstack(\/run)?)$/;
 const KEYS =
@@ -17,6 +17,9 @@ const SYSTEM =
 /** Even read-only, these give away other people's files and secrets. */
 const EVERYTHING =
   /^(\/|~|\/(home|Users|etc|proc|dev|run|var(\/lib(\/(docker|containerd|containers|kubelet))?)?|mnt\/[a-z]))$/;
+/** A socket works even when it is mounted read-only, and what listens on these starts programs. */
+const SERVICE_MANAGER =
+  /^\/run\/(systemd(\/private)?|dbus(\/system_bus_socket)?|user\/[^/]+\/(bus|systemd(\/private)?))$/;
 const HARMLESS =
   /^\/(etc\/(localtime|timezone|os-release|machine-id|ssl\/certs.*|ca-certificates.*)|usr\/share\/(zoneinfo|ca-certificates|fonts).*)$/;
 
@@ -43,6 +46,7 @@ function weigh(path: string, readOnly: boolean): [Severity, string] {
     return ["low", readOnly ? "read these project files" : "change project files that the host may later run"];
   if (HARMLESS.test(path) && readOnly) return ["low", "read it"];
   if (/^\/dev\/(null|zero|u?random)$/.test(path)) return ["low", "use it"];
+  if (readOnly && SERVICE_MANAGER.test(path)) return ["high", "ask the host's service manager to run programs"];
   if (readOnly)
     return EVERYTHING.test(path) || KEYS.test(path)
       ? ["high", "read the host's secrets"]
@@ -53,8 +57,10 @@ function weigh(path: string, readOnly: boolean): [Severity, string] {
 }
 
 function* judge({ source, readOnly, at }: Mount): Generator<Violation> {
-  const path = normalPath(source);
-  const isSocket = SOCKET.test(path);
+  const normal = normalPath(source);
+  // A `..` does not cancel a variable, which may stand for any depth.
+  const path = startsUnknown(source) && !startsUnknown(normal) ? source : normal;
+  const isSocket = RUNTIME_SOCKET.test(path);
   if (isSocket || HOLDS_SOCKET.test(path)) {
     yield {
       rule: "runtime-socket",
@@ -78,7 +84,7 @@ function* judge({ source, readOnly, at }: Mount): Generator<Violation> {
     };
   }
   if (hasUnknown(path)) {
-    const isWhole = /^[/~]*$/.test(withoutStandIns(path));
+    const isWhole = /^[/~]*$|^(\/\.\.)+\/?$/.test(withoutStandIns(path));
     yield {
       rule: "unknown-value",
       severity: isWhole ? "high" : "medium",

@@ -48,7 +48,8 @@ export class Project {
 
   #envFile(path: string, outer: Variables, from: Place): Variables {
     const { files, tree } = this.where;
-    return files.attempt(from.file, () => parseEnvFile(files.referenced(path, tree, from), path, outer)) ?? outer;
+    const own = files.attempt(from.file, () => parseEnvFile(files.referenced(path, tree, from), path, outer));
+    return own ? new Map([...own, ...outer]) : outer;
   }
 
   #loadAll(paths: Written[], scope: Scope): Node | undefined {

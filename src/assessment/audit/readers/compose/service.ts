@@ -6,6 +6,7 @@ import { addArguments, addVariable } from "../../secrets.ts";
 import type { Node } from "../../syntax/tree.ts";
 import * as docker from "../docker/settings.ts";
 import type { Project } from "./project.ts";
+import { parseEnvFile, parseRawEnvFile } from "./variables.ts";
 
 const MODES: [string, Namespace][] = [
   ["pid", "pid"],
@@ -55,21 +56,26 @@ function readStorage(workload: Workload, service: Node, model: Node, { directory
   for (const rule of service.get("device_cgroup_rules").items) workload.devices.push(rule.written);
 }
 
-function readEnvironment(workload: Workload, service: Node, where: docker.Surroundings): void {
+function readEnvironment(workload: Workload, service: Node, { where, variables }: Project): void {
   const { entries } = service.get("environment");
   for (const [name, value] of entries) if (value.exists) addVariable(workload, name, value.text, value.at);
   for (const file of service.get("env_file").items) {
     const path = file.get("path").written;
     const isOptional = /^(false|no|n|off)$/i.test(file.get("required").text);
+    const parse =
+      file.get("format").text === "raw"
+        ? parseRawEnvFile
+        : (text: string, name: string) => parseEnvFile(text, name, variables);
     if (!isOptional || isPresent(join(where.directory, path.value)))
-      docker.addEnvFile(workload, path, where, new Set(entries.keys()));
+      docker.addEnvFile(workload, path, where, parse, new Set(entries.keys()));
   }
   const wordsOf = (node: Node) =>
     (node.isList ? node.texts : node.text.split(/\s+/)).map((value) => ({ value, at: node.at }));
   addArguments(workload, [...wordsOf(service.get("entrypoint")), ...wordsOf(service.get("command"))]);
 }
 
-function readService(name: string, service: Node, model: Node, where: docker.Surroundings): Workload {
+function readService(name: string, service: Node, model: Node, project: Project): Workload {
+  const { where } = project;
   const workload = newWorkload(name, "compose", service.at);
   const isOn = (node: Node, setting: string) => !docker.isOpen(workload, node.written, setting, "high") && node.flag;
   const hooks = ["pre_start", "post_start", "pre_stop"].flatMap((key) => service.get(key).items);
@@ -98,7 +104,7 @@ function readService(name: string, service: Node, model: Node, where: docker.Sur
   }
 
   readStorage(workload, service, model, where);
-  readEnvironment(workload, service, where);
+  readEnvironment(workload, service, project);
   const limits = service.get("deploy", "resources", "limits");
   docker.setLimit(workload, "memory", limits.get("memory").or(service.get("mem_limit")).text);
   docker.setLimit(workload, "CPU", limits.get("cpus").or(service.get("cpus")).or(service.get("cpu_quota")).text);
@@ -107,7 +113,8 @@ function readService(name: string, service: Node, model: Node, where: docker.Sur
   return workload;
 }
 
-export function readServices(model: Node, { where, budget }: Project): Map<string, Workload> {
+export function readServices(model: Node, project: Project): Map<string, Workload> {
+  const { where, budget } = project;
   const services = model.get("services").entries;
   const done = new Map<string, Workload | undefined>();
 
@@ -116,7 +123,7 @@ export function readServices(model: Node, { where, budget }: Project): Map<strin
     if (done.has(name) || !service?.exists || depth > 100) return done.get(name);
     done.set(name, undefined);
     return where.files.attempt(service.at.file, () => {
-      const workload = readService(name, service, model, where);
+      const workload = readService(name, service, model, project);
       done.set(name, workload);
       for (const [key, namespace] of MODES) {
         const [, kind, other = ""] = /^(service|container):(.*)/.exec(service.get(key).text) ?? [];

@@ -1,13 +1,13 @@
 /** Compose's `${…}` and its .env files. */
 import { Budget, MOST_DEPTH, tooDeep } from "../../limits.ts";
 import { type Place, Unreadable, type Written } from "../../model.ts";
-import { concealing } from "../../secrets.ts";
+import { concealing, splitAssignment } from "../../secrets.ts";
 import { lineFinder } from "../../syntax/tree.ts";
 import { conventional, unknown } from "../../values.ts";
 
 export type Variables = Map<string, Written>;
 
-export function interpolate(text: string, variables: Variables, at: Place, budget: Budget): string {
+export function interpolate(text: string, variables: Pick<Variables, "get">, at: Place, budget: Budget): string {
   if (!text.includes("$")) return text;
   const token = /\$\$|\$([a-z_]\w*)|\$\{([a-z_]\w*)(\}|:?[-+?])|\$\{|[{}]|[^${}]+|\$/iy;
   const lookup = (name: string) => variables.get(name)?.value ?? conventional(name);
@@ -46,9 +46,10 @@ function closing(text: string, start: number): number {
   return index;
 }
 
-/** The variables that a file adds to the `outer` ones, which it may refer to and does not replace. */
-export function parseEnvFile(text: string, file: string, outer: Variables = new Map()): Variables {
-  const variables = new Map(outer);
+/** A file's own variables. Where it refers to one, the `outer` ones come first. */
+export function parseEnvFile(text: string, file: string, outer: Variables): Variables {
+  const variables: Variables = new Map();
+  const known = { get: (name: string) => outer.get(name) ?? variables.get(name) };
   const lineOf = lineFinder(text);
   const budget = new Budget();
   const start = /^[ \t]*(?:export[ \t]+)?([\w.[\]-]+)[ \t]*[=:][ \t]*(.*)/gm;
@@ -65,8 +66,19 @@ export function parseEnvFile(text: string, file: string, outer: Variables = new 
         .replace(/\\(["'$])/g, (_, sign) => (sign === "$" && rest[0] === '"' ? "$$" : sign));
       start.lastIndex = end;
     }
-    if (!outer.has(name))
-      variables.set(name, { value: rest[0] === "'" ? value : interpolate(value, variables, at, budget), at });
+    variables.set(name, { value: rest[0] === "'" ? value : interpolate(value, known, at, budget), at });
+  }
+  return variables;
+}
+
+/** As `docker run --env-file` reads it: nothing is filled in, and a name alone passes on the host's value. */
+export function parseRawEnvFile(text: string, file: string): Map<string, Written<string | undefined>> {
+  const variables = new Map<string, Written<string | undefined>>();
+  const lineOf = lineFinder(text);
+  for (const { 1: line = "", index } of text.matchAll(/^[ \t]*([^\s#].*)/gm)) {
+    const [name, value] = splitAssignment(line.trimEnd());
+    // Docker keeps the quotes, but they make no secret of a placeholder.
+    variables.set(name, { value: value?.replace(/^(["'])(.*)\1$/, "$2"), at: { file, line: lineOf(index) } });
   }
   return variables;
 }

@@ -1,8 +1,10 @@
 /** The command line of `docker run`, which Podman and nerdctl share. */
+import { throughLinks } from "../../files.ts";
 import type { Budget } from "../../limits.ts";
 import { type Namespace, newWorkload, type Workload, type Written } from "../../model.ts";
 import { addArguments, addAssignment, splitAssignment } from "../../secrets.ts";
 import { hasUnknown, startsUnknown, withoutStandIns } from "../../values.ts";
+import { parseRawEnvFile } from "../compose/variables.ts";
 import * as docker from "./settings.ts";
 
 const words = (list: string) => new Set(list.trim().split(/\s+/));
@@ -16,6 +18,11 @@ const SHORT: Record<string, string> = {
   ...{ d: "detach", i: "interactive", t: "tty", P: "publish-all", q: "quiet", D: "debug", r: "remote" },
   ...{ e: "env", m: "memory", u: "user", v: "volume", o: "opt" },
 };
+const VERB = /^(run|create|container|network|volume)$/;
+/** These tell that a program whose name is not known is an engine. */
+const TELLING = /^--(privileged|cap-add|security-opt|pid|ipc)(=|$)|docker\.sock/;
+/** Of the words in one command that look like an engine. */
+const MOST_ENGINES = 8;
 const NAMESPACES = { pid: "pid", ipc: "ipc", uts: "uts", userns: "user", cgroupns: "cgroup" } as const;
 
 /** What the earlier commands of one file have made. */
@@ -39,7 +46,7 @@ class Flags {
   readonly operands: Written[] = [];
 
   /** Flags end at the first operand, unless they may be `mixed`: after the image, they are the command's. */
-  constructor(args: Written[], mixed = false) {
+  constructor(args: Written[], { mixed = false, beforeVerb = false } = {}) {
     let index = 0;
     for (let word = args[index++]; word; word = args[index++]) {
       const { value, at } = word;
@@ -57,8 +64,9 @@ class Flags {
         given = rest ? rest.replace(/^=/, "") : undefined;
         break;
       }
-      // A switch that is newer than our list must not swallow the flag after it.
-      const isSwitch = SWITCHES.has(name) || args[index]?.value.startsWith("--");
+      // A switch that is newer than our list must not swallow the flag, or the verb, after it.
+      const next = args[index]?.value ?? "";
+      const isSwitch = SWITCHES.has(name) || /^-[-a-z]/i.test(next) || (beforeVerb && VERB.test(next));
       const taken = given !== undefined ? { value: given, at } : isSwitch ? { value: "true", at } : args[index++];
       const key = name === "net" ? "network" : name;
       if (taken && !this.#values.get(key)?.push(taken)) this.#values.set(key, [taken]);
@@ -115,7 +123,11 @@ function apply(workload: Workload, flags: Flags, engine: Engine): void {
   for (const mount of [...flags.all("volume").map(docker.parseVolume), ...flags.all("mount").map(docker.parseMount)]) {
     docker.addMount(
       workload,
-      { ...mount, device: mount.device ?? engine.volumeDevices.get(mount.source) },
+      {
+        ...mount,
+        source: throughLinks(engine.directory, mount.source),
+        device: mount.device ?? engine.volumeDevices.get(mount.source),
+      },
       workload.at.file,
     );
   }
@@ -135,7 +147,7 @@ function apply(workload: Workload, flags: Flags, engine: Engine): void {
     const set = engine.variable?.(flag.value);
     addAssignment(workload, set && !hasUnknown(set.value) ? { value: `${flag.value}=${set.value}`, at: set.at } : flag);
   }
-  for (const flag of flags.all("env-file")) docker.addEnvFile(workload, flag, engine);
+  for (const flag of flags.all("env-file")) docker.addEnvFile(workload, flag, engine, parseRawEnvFile);
   for (const { at } of flags.on("env-host"))
     workload.credentials.push({ name: "the host's environment", literal: false, at });
   for (const { at } of flags.all("secret")) workload.credentials.push({ name: "a Podman secret", literal: false, at });
@@ -152,13 +164,13 @@ function apply(workload: Workload, flags: Flags, engine: Engine): void {
 
 /** For formats that hold only flags, such as a dev container's `runArgs`. */
 export function applyFlags(workload: Workload, args: Written[], engine: Engine): void {
-  const flags = new Flags(args, true);
+  const flags = new Flags(args, { mixed: true });
   for (const word of flags.operands.filter(({ value }) => startsUnknown(value))) flags.open.push(word);
   apply(workload, flags, engine);
 }
 
 function remember(kind: string, args: Written[], engine: Engine): void {
-  const flags = new Flags(args, true);
+  const flags = new Flags(args, { mixed: true });
   const name = (flags.last("name")[0] ?? flags.operands.at(-1))?.value ?? "";
   if (kind === "network" && flags.on("internal").length > 0) engine.internalNetworks.add(name);
   const option = (key: string) => flags.all("opt").findLast(({ value }) => value.startsWith(`${key}=`));
@@ -168,14 +180,28 @@ function remember(kind: string, args: Written[], engine: Engine): void {
   if (device) engine.volumeDevices.set(name, device);
 }
 
-export function isEngine(word: string): boolean {
+function isEngine(word: string): boolean {
   if (!startsUnknown(word)) return /(^|[/\\=@-])(docker|podman|nerdctl|finch)(-remote)?(\.exe)?$/.test(word);
   return !withoutStandIns(word) && /DOCKER|PODMAN|CONTAINER|ENGINE|RUNTIME/i.test(word) && !/COMPOSE/i.test(word);
 }
 
-/** The container that a command line would make, if it makes one. Its first word is the engine. */
-export function readCommandLine([program, ...args]: Written[], engine: Engine): Workload | undefined {
-  const global = new Flags(args);
+/** The container that a command line would make, if it makes one. `sudo` and its like may come before the engine. */
+export function readCommandLine(words: Written[], engine: Engine): Workload | undefined {
+  const isTelling = words.some(({ value }) => TELLING.test(value));
+  const starts = words.flatMap(({ value }, index) => {
+    const next = words[index + 1]?.value ?? "";
+    if (isEngine(value)) return next.startsWith("-") || VERB.test(next) || startsUnknown(next) ? index : [];
+    return isTelling && startsUnknown(value) && /^(run|create)$/.test(next) ? index : [];
+  });
+  for (const start of starts.slice(0, MOST_ENGINES)) {
+    const workload = readEngineCall(words.slice(start), engine);
+    if (workload) return workload;
+  }
+  return undefined;
+}
+
+function readEngineCall([program, ...args]: Written[], engine: Engine): Workload | undefined {
+  const global = new Flags(args, { beforeVerb: true });
   const [first, ...others] = global.operands;
   if (!program || !first) return undefined;
   if (/^(network|volume)$/.test(first.value) && others[0]?.value === "create")

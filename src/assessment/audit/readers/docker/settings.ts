@@ -3,8 +3,7 @@ import { isAbsolute, join } from "node:path";
 import { asUnreadable, type Files } from "../../files.ts";
 import type { Confinement, Limit, Mount, Namespace, Place, Severity, Volume, Workload, Written } from "../../model.ts";
 import { addVariable, splitAssignment } from "../../secrets.ts";
-import { hasUnknown, startsUnknown, unknownsIn, withoutStandIns } from "../../values.ts";
-import { parseEnvFile } from "../compose/variables.ts";
+import { hasConcealed, hasUnknown, startsUnknown, unknownsIn, withoutStandIns } from "../../values.ts";
 
 /** Where the files that a setting names are looked for. */
 export interface Surroundings {
@@ -15,16 +14,17 @@ export interface Surroundings {
 
 /** Notes a value that the files leave open, and says whether this is one. */
 export function isOpen(workload: Workload, { value, at }: Written, setting: string, severity: Severity): boolean {
-  if (!hasUnknown(value)) return false;
+  if (!hasUnknown(value) && !hasConcealed(value)) return false;
   workload.unknowns.push({ what: `${setting} depends on ${unknownsIn(value)}, whose value is unknown`, severity, at });
   return true;
 }
 
 export function addCapability(workload: Workload, written: Written): void {
   if (isOpen(workload, written, "An added capability", "high")) return;
+  // A shell makes two flags of --cap-add={A,B}.
   for (const name of written.value
     .toUpperCase()
-    .split(/[\s,]+/)
+    .split(/[\s,{}]+/)
     .filter(Boolean)) {
     workload.capabilities.push({ value: name.replace(/^CAP_/, ""), at: written.at });
   }
@@ -77,10 +77,11 @@ export function addEnvFile(
   workload: Workload,
   file: Written,
   where: Surroundings,
+  parse: (text: string, file: string) => Map<string, Written<string | undefined>>,
   overridden = new Set<string>(),
 ): void {
   const { path = "", text = "" } = readBeside(workload, file, where, "Part of the environment") ?? {};
-  for (const [name, { value, at }] of parseEnvFile(text, path)) {
+  for (const [name, { value, at }] of parse(text, path)) {
     if (!overridden.has(name)) addVariable(workload, name, value, at);
   }
 }

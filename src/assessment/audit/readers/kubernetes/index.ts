@@ -2,6 +2,7 @@
 import type { Files } from "../../files.ts";
 import { newWorkload, type Place, Unreadable, type Workload } from "../../model.ts";
 import { Cluster } from "./cluster.ts";
+import { loosePodsOf } from "./loose.ts";
 import { containersOf, hasPod, type KubernetesObject, type Pod, podsOf, titleOf } from "./objects.ts";
 import { readEnvironment, readPod } from "./pod.ts";
 
@@ -50,7 +51,7 @@ function readObject(object: KubernetesObject, cluster: Cluster): Workload[] {
   }
   const pods = checkedPodsOf(object);
   if (pods.length === 0 && hasPod(kind)) return [fragment(object, "Its pod is unknown: it has no template")];
-  return pods.flatMap((pod) => readPod(pod, cluster));
+  return [...pods, ...loosePodsOf(object, pods)].flatMap((pod) => readPod(pod, cluster));
 }
 
 export function readKubernetes(objects: KubernetesObject[], files: Files): Workload[] {

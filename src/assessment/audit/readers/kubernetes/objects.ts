@@ -29,6 +29,7 @@ const TEMPLATES = new Map([
 /** Kinds that speak of pods without running any. */
 const ABOUT_PODS = /^(CustomResourceDefinition|ConfigMap|Secret|Kustomization|Component|.*Policy|.*Constraint.*)$/;
 
+export const speaksOfPods = (kind: string) => ABOUT_PODS.test(kind);
 export const hasPod = (kind: string) => TEMPLATES.has(kind);
 
 export function isKubernetes(document: Node): boolean {
@@ -60,7 +61,7 @@ export function podsOf(owner: KubernetesObject): Pod[] {
   const path = TEMPLATES.get(owner.kind);
   const template = path && owner.node.get(...path);
   if (template?.get("spec").exists) return [{ owner, metadata: template.get("metadata"), spec: template.get("spec") }];
-  return ABOUT_PODS.test(owner.kind) ? [] : search(owner.node.peek("spec"), owner.node, owner);
+  return speaksOfPods(owner.kind) ? [] : search(owner.node.peek("spec"), owner.node, owner);
 }
 
 export const containersOf = (spec: Node) =>

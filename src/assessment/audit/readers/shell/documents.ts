@@ -54,23 +54,30 @@ export function readMarkdown(shell: Shell, text: string, file: string): void {
   }
 }
 
+const MAKE_VARIABLE = /^(?!\t)([^\s:=#][^\n:=#]{0,200}:(?![:=]))? *(?:export +|override +)?(\w+)[ \t]*([:?+]*)=(.*)$/s;
+
 /** Make's variables become the shell's, and are set before any recipe runs. */
 export function readMakefile(shell: Shell, text: string, file: string): void {
   const lines = text
     .replace(/\$\$|\$\(shell |\$\((\w+)\)/g, (found, name) => (name ? `\${${name}}` : found === "$$" ? "$" : "$("))
     .split("\n");
+  const deferred: [string, Place][] = [];
   let conditions = 0;
   for (let index = 0; index < lines.length; index++) {
     const first = index;
     while (lines[index]?.endsWith("\\")) index++;
     const line = lines.slice(first, index + 1).join("\n");
     if (/^ *(if|endif)/.test(line)) conditions += /^ *if/.test(line) ? 1 : -1;
-    const [, name, sign, value = ""] = /^ *(?:export +|override +)?(\w+)[ \t]*([:?+]*)=(.*)$/s.exec(line) ?? [];
+    const [, target, name, sign, value = ""] = MAKE_VARIABLE.exec(line) ?? [];
     if (!name) continue;
+    const at = { file, line: first + 1 };
     const assignment = `${name}${sign === "+" ? '+=" ' : '="'}${value.replace(/#.*|["']/g, "").trim()}"`;
-    shell.read(conditions > 0 ? `: && ${assignment}` : assignment, { file, line: first + 1 });
+    shell.read(conditions > 0 || target || sign === "?" ? `: && ${assignment}` : assignment, at);
+    if ((sign === "" || sign === "?") && value.includes("$")) deferred.push([`: && ${assignment}`, at]);
     lines.fill("", first, index + 1);
   }
+  // Make fills these in where they are used, and so with what later lines have set.
+  for (const [assignment, at] of deferred) shell.read(assignment, at);
   readLines(
     shell,
     lines.map((line) => line.replace(/^\t[@+-]+/, "\t")),

@@ -5,5 +5,6 @@ export const STARTS_CONTAINER =
   /(docker|podman|nerdctl|finch|engine|runtime)[^\n]{0,200}?[\s"'](run|create)\b|(docker|podman) ?\\\n|\$[({]?\w{0,40}(docker|podman|container)|^[ \t]{0,40}\$\{\w+\} /im;
 
 export const mayStartContainer = (text: string) =>
-  /docker|podman|nerdctl|finch|container_?(engine|runtime|tool|cli)/i.test(text) &&
-  /\b(run|create)\b/.test(text.replace(/(?<=\w)["'\\](?=\w)/g, ""));
+  /docker|podman|nerdctl|finch|container_?(engine|runtime|tool|cli)|--(privileged|cap-add|security-opt|pid|ipc)\b/i.test(
+    text,
+  ) && /\b(run|create)\b/.test(text.replace(/(?<=\w)["'\\](?=\w)/g, ""));
