@@ -6,6 +6,7 @@ import { Empty, Problem } from "./parts.tsx";
 import { RunPage } from "./run.tsx";
 import { Refusal, usePoll } from "./server.ts";
 import { isLive, Sidebar } from "./sidebar.tsx";
+import { SignIn } from "./sign-in.tsx";
 
 function useRoute(): string[] {
   const [hash, setHash] = useState(location.hash);
@@ -34,16 +35,7 @@ export function App() {
     document.title = held.length > 0 ? `(${held.length}) Cofferdam` : "Cofferdam";
   }, [held.length]);
 
-  if (error instanceof Refusal && error.status === 401) {
-    return (
-      <main class="alone">
-        <img src="/icon.svg" alt="" width="48" height="48" />
-        <Empty title="Not signed in">
-          Open the link that <code>cofferdam ui</code> printed last. Each link works once.
-        </Empty>
-      </main>
-    );
-  }
+  if (error instanceof Refusal && error.status === 401) return <SignIn />;
   return (
     <div class="shell">
       <button type="button" class="skip" onClick={() => document.querySelector("main")?.focus()}>

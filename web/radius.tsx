@@ -1,11 +1,10 @@
 /** The radius as rings around the agent: one for each thing that could fail, with a dot for what that puts in reach. */
 import { useState } from "preact/hooks";
-import type { Radius, Reach } from "../src/dashboard/wire.ts";
+import { KINDS, type Radius, type Reach } from "../src/assessment/radius/types.ts";
 import { Chip, Notice, Problem } from "./parts.tsx";
 import { get, useLoad } from "./server.ts";
 import { plain } from "./text.ts";
 
-const KINDS: Reach["kind"][] = ["files", "hosts", "credentials", "actions", "tenants", "persists", "machine"];
 const CORE = 52;
 const RING = 46;
 const RIM = CORE + 4 * RING;

@@ -27,11 +27,8 @@ export const get = async <T>(path: string): Promise<T> => (await send(`/api${pat
 export const post = async <T>(path: string, body: object = {}): Promise<T> =>
   (await send(`/api${path}`, { method: "POST", body: JSON.stringify(body) })).json();
 
-/** Trades a link's code for the token, if the address holds one. */
-export async function signIn(): Promise<void> {
-  const code = /^#code=(.*)/.exec(location.hash)?.[1];
-  if (code === undefined) return;
-  history.replaceState(null, "", "/");
+/** Trades a code for the token. */
+export async function signIn(code: string): Promise<void> {
   const response = await send("/session", { method: "POST", body: JSON.stringify({ code }) });
   localStorage.setItem(TOKEN, (await response.json()).token);
 }

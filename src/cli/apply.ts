@@ -1,9 +1,9 @@
 import { constants } from "node:os";
 import type { ApplyResult } from "../state/workspace/index.ts";
 import { printable } from "../text.ts";
-import { count, fromTyped, listChanges, listLeftOut, some } from "./changes.ts";
+import { fromTyped, listChanges, listLeftOut, someFiles } from "./changes.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
-import { complain, toJson } from "./output.ts";
+import { complain, count, toJson } from "./output.ts";
 
 const CONFLICT = 1;
 const MOST_LISTED = 50;
@@ -22,13 +22,13 @@ function describe(
   const written = applied.filter(({ path }) => !inConflict.has(path));
   const listed = listChanges(written.map(({ leftOut: _, ...change }) => change));
   const lines = listed.slice(0, MOST_LISTED).map((line) => `  ${line}`);
-  lines.unshift(applied.length ? `Applied run ${id} to ${printable(workspace)}:` : `Run ${id} has nothing to apply.`);
+  lines.unshift(applied.length ? `Applied run ${id} to ${workspace}:` : `Run ${id} has nothing to apply.`);
   if (listed.length > MOST_LISTED) lines.push(`  and ${listed.length - MOST_LISTED} more`);
-  if (merged.length > 0) lines.push(`Merged with the host's edits: ${some(merged)}`);
-  if (kept.length > 0) lines.push(`In conflict, so the host's version stays: ${some(kept)}`);
-  if (beside.length > 0) lines.push(`The sandbox's version is beside it: ${some(beside)}`);
+  if (merged.length > 0) lines.push(`Merged with the host's edits: ${someFiles(merged)}`);
+  if (kept.length > 0) lines.push(`In conflict, so the host's version stays: ${someFiles(kept)}`);
+  if (beside.length > 0) lines.push(`The sandbox's version is beside it: ${someFiles(beside)}`);
   const warnings = flagged.slice(0, MOST_LISTED).map(({ commit, paths }) => {
-    const what = paths.length > 0 ? `changes ${some(paths)}, which apply holds back` : "could not be examined";
+    const what = paths.length > 0 ? `changes ${someFiles(paths)}, which apply holds back` : "could not be examined";
     return `Commit ${commit.slice(0, 12)} ${what}. Read it before you check it out or push it: git show ${commit.slice(0, 12)}`;
   });
   if (flagged.length > MOST_LISTED) warnings.push(`So do ${count(flagged.length - MOST_LISTED, "more commit")}.`);
@@ -51,6 +51,6 @@ export async function apply(
   const { workspace = "/", problem, canKeepBoth: _, ...result } = await operator.apply(run, { paths, keepBoth });
   if (json) output.write(`${toJson(result)}\n`);
   else if (problem) complain(problem);
-  else output.write(`${describe(result, workspace, result.run).join("\n")}\n`);
+  else output.write(`${describe(result, workspace, result.run).map(printable).join("\n")}\n`);
   return problem ? CONFLICT : 0;
 }

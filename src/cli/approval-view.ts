@@ -1,6 +1,7 @@
 /** A held action for a terminal. What the workload chose is escaped, and stands behind a bar that it cannot leave. */
 import type { Approval } from "../authorization/approvals/types.ts";
-import { ancestry, describeEvent } from "../evidence/chain.ts";
+import { describeEvent } from "../evidence/chain.ts";
+import type { RunEvent } from "../evidence/events.ts";
 import { formatDuration } from "../policy/units.ts";
 import { printable } from "../text.ts";
 
@@ -30,8 +31,8 @@ function wrap(line: string, first: string, columns: number): string[] {
   return [...rows, row];
 }
 
-function chainOf({ run, seq }: Approval, whole: boolean): string[] {
-  const events = ancestry(run, seq).slice(0, -1);
+function chainLines(chain: RunEvent[], whole: boolean): string[] {
+  const events = chain.slice(0, -1);
   const left = whole ? 0 : Math.max(0, events.length - MOST.chain);
   const lines = events.slice(left).map((event) => `#${event.seq} ${describeEvent(event)}`);
   return left > 0 ? [`(${left} earlier events)`, ...lines] : lines;
@@ -40,7 +41,7 @@ function chainOf({ run, seq }: Approval, whole: boolean): string[] {
 /** `cut` says that not all of what will happen is in `lines`. */
 export function formatApproval(
   approval: Approval,
-  { whole = false, columns = Infinity } = {},
+  { whole = false, columns = Infinity, chain = [] as RunEvent[] } = {},
 ): { lines: string[]; cut: boolean } {
   const { id, run, agent, target, reason, shown, expires } = approval;
   const rows = (text: string, first = BAR) => wrap(text, first, columns);
@@ -50,7 +51,7 @@ export function formatApproval(
     ...rows(target, "  action: "),
     ...rows(reason, "  held because: "),
     "  what led to it:",
-    ...chainOf(approval, whole).flatMap((line) => rows(line)),
+    ...chainLines(chain, whole).flatMap((line) => rows(line)),
   ];
   let room = whole ? Infinity : MOST.parts;
   let cut = false;

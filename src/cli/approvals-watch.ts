@@ -5,8 +5,8 @@ import { describeAccount } from "../account.ts";
 import type { Approval, ApprovalAnswer } from "../authorization/approvals/types.ts";
 import { CofferdamError, messageOf } from "../errors.ts";
 import type { Operator } from "../sandbox/control/operator.ts";
-import { formatApproval } from "./approval-view.ts";
-import { allHeld, columns, requireOwnTerminal } from "./approver.ts";
+
+import { allHeld, requireOwnTerminal, viewOf } from "./approver.ts";
 import { complain, printLines, toJson } from "./output.ts";
 
 const POLL_MS = 250;
@@ -72,9 +72,10 @@ function parseAnswer(line: string): ApprovalAnswer | undefined {
 /** Gives false if the action ceased to be held before it was answered here. */
 async function prompt(operator: Operator, approval: Approval, keyboard: Keyboard, gone: AbortSignal): Promise<boolean> {
   const show = async (whole: boolean) => {
+    const { lines, cut } = await viewOf(operator, approval, whole);
     requireOwnTerminal();
-    const { lines, cut } = formatApproval(approval, { whole, columns: columns() });
-    await printLines([PLAIN, ...lines]);
+    process.stdout.write(`${PLAIN}\n`);
+    await printLines(lines);
     return cut;
   };
   for (let cut = await show(false); ; ) {
@@ -134,8 +135,9 @@ export async function watch(operator: Operator, json = false): Promise<void> {
       // The answer that a person is about to type lands here, and not on the next action.
       if (!answered) await keys.ask(`${next.id.slice(0, 8)} is no longer held. Press Enter to go on. `);
     } else {
+      const lines = json ? [toJson(next)] : [...(await viewOf(operator, next)).lines, ""];
       requireOwnTerminal([1]);
-      await printLines(json ? [toJson(next)] : [...formatApproval(next, { columns: columns() }).lines, ""]);
+      await printLines(lines);
     }
   }
 }

@@ -2,9 +2,8 @@ import { describeAccount } from "../account.ts";
 import { findId, notHeld } from "../authorization/approvals/answer.ts";
 import type { ApprovalAnswer } from "../authorization/approvals/types.ts";
 import { CofferdamError } from "../errors.ts";
-import { printable } from "../text.ts";
-import { formatApproval } from "./approval-view.ts";
-import { allHeld, columns, requireOwnTerminal } from "./approver.ts";
+
+import { allHeld, requireOwnTerminal, viewOf } from "./approver.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
 import { printLines, toJson } from "./output.ts";
 
@@ -32,7 +31,8 @@ export async function approvals(id: string | undefined, flags: ServerFlag & { js
   if (whole && !named) throw notHeld(id);
   const held = all.filter((approval) => !whole || approval.id === named);
   if (flags.json) return printLines([toJson(held)]);
-  const shown = held.flatMap((approval) => [...formatApproval(approval, { whole, columns: columns() }).lines, ""]);
+  const views = await Promise.all(held.map((approval) => viewOf(operator, approval, whole)));
+  const shown = views.flatMap(({ lines }) => [...lines, ""]);
   await printLines(held.length > 0 ? [...shown, "Answer with: cofferdam approve|deny ID"] : ["Nothing is held."]);
 }
 
@@ -46,7 +46,7 @@ async function answer(reference: string, given: ApprovalAnswer, { json, server }
   const by = server === undefined ? describeAccount() : undefined;
   const { id, run, target } = await (await operatorFor({ server })).answer(reference, { ...given, by }, { via: "cli" });
   const line = given.approved ? `Approved ${target} in run ${run}${extent(given)}.` : `Denied ${target} in run ${run}.`;
-  await printLines([json ? toJson({ id, run, target, ...given, by }) : printable(line)]);
+  await printLines([json ? toJson({ id, run, target, ...given, by }) : line]);
 }
 
 export function approve(id: string, { json, server, uses, ...flags }: AnswerFlags): Promise<void> {

@@ -1,7 +1,9 @@
 /** What the commands that show and answer held actions share. */
+import type { Approval } from "../authorization/approvals/types.ts";
 import { CofferdamError } from "../errors.ts";
 import type { Operator } from "../sandbox/control/operator.ts";
 import { runDrawingOn } from "../sandbox/control/terminals.ts";
+import { formatApproval } from "./approval-view.ts";
 import { complain } from "./output.ts";
 
 const told = new Set<string>();
@@ -16,7 +18,11 @@ export async function allHeld(operator: Operator) {
   return held;
 }
 
-export const columns = () => (process.stdout.isTTY ? Math.max(20, process.stdout.columns || 80) : Infinity);
+export async function viewOf(operator: Operator, approval: Approval, whole = false) {
+  const chain = await operator.chain(approval.run, approval.seq);
+  const columns = process.stdout.isTTY ? Math.max(20, process.stdout.columns || 80) : Infinity;
+  return formatApproval(approval, { whole, columns, chain });
+}
 
 export function requireOwnTerminal(descriptors = [0, 1, 2]): void {
   const run = runDrawingOn(descriptors);

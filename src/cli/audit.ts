@@ -3,21 +3,14 @@ import { type AuditOptions, audit, exitCodeOf } from "../assessment/audit/index.
 import { SEVERITIES, type Severity } from "../assessment/audit/model.ts";
 import type { Finding, Report } from "../assessment/audit/report.ts";
 import { CofferdamError } from "../errors.ts";
-import { printable } from "../text.ts";
-import { printLines, table, toJson } from "./output.ts";
+
+import { count, printLines, some, table, toJson } from "./output.ts";
 
 const MOST_NAMED = 4;
 
-const count = (number: number, noun: string) => `${number} ${noun}${number === 1 ? "" : "s"}`;
-
-function some(names: string[]): string {
-  const rest = names.length - MOST_NAMED;
-  return names.slice(0, MOST_NAMED).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
-}
-
 function describe({ file, line, severity, rule, workloads, message, fix, scenario, difficulty }: Finding): string[] {
   return [
-    `${file}:${line}: ${severity} ${rule}${workloads.length > 0 ? ` (${some(workloads)})` : ""}`,
+    `${file}:${line}: ${severity} ${rule}${workloads.length > 0 ? ` (${some(workloads, MOST_NAMED)})` : ""}`,
     `  ${message}`,
     ...(scenario ? [`  Scenario: ${scenario}, difficulty ${difficulty} of 5`] : []),
     `  Fix: ${fix}`,
@@ -47,7 +40,7 @@ function forTerminal(report: Report): string[] {
     name.slice(0, 60),
     `${file}:${line}`,
     ...Object.values(layers).map(({ summary }) => summary),
-    some(blastRadius) || "itself",
+    some(blastRadius, MOST_NAMED) || "itself",
   ]);
   const heading = ["WORKLOAD", "AT", "ISOLATION", "EGRESS", "CREDENTIALS", "STATE", "BLAST RADIUS"];
   return [
@@ -57,7 +50,7 @@ function forTerminal(report: Report): string[] {
       status === "read" ? [] : `${path}${line ? `:${line}` : ""}: ${status}: ${reason}`,
     ),
     totals(report),
-  ].map(printable);
+  ];
 }
 
 export async function auditCommand(
@@ -77,6 +70,6 @@ export async function auditCommand(
   const report = await audit(paths, options);
   if (options.sarif)
     await printLines([toJson((await import("../assessment/audit/sarif.ts")).toSarif(report, manifest.version))]);
-  else await printLines(options.json ? [toJson(report)] : [forTerminal(report).join("\n")]);
+  else await printLines(options.json ? [toJson(report)] : forTerminal(report));
   return exitCodeOf(report, options.failOn);
 }

@@ -4,6 +4,7 @@ import { isWithin } from "../paths.ts";
 import type { Operator } from "../sandbox/control/operator.ts";
 import { type Change, describeLeftOut } from "../state/workspace/index.ts";
 import { printable, shellWord } from "../text.ts";
+import { count, some } from "./output.ts";
 
 const MOST_SHOWN = 10;
 const LETTERS = { added: "A", modified: "M", deleted: "D" };
@@ -21,12 +22,7 @@ function toTyped(workspace: string, path: string): string {
   return shellWord(relative(originFor(workspace), resolve(workspace, path)).replace(/^-/, "./-"));
 }
 
-export const count = (n: number, noun: string) => `${n} ${noun}${n === 1 ? "" : "s"}`;
-
-export function some(names: string[]): string {
-  const rest = names.length - MOST_SHOWN;
-  return printable(names.slice(0, MOST_SHOWN).join(", ")) + (rest > 0 ? ` and ${rest} more` : "");
-}
+export const someFiles = (names: string[]) => some(names, MOST_SHOWN);
 
 /** One line for each change that `apply` takes. Of git's own data, only the refs tell a person anything. */
 export function listChanges(changes: Change[]): string[] {
@@ -45,7 +41,7 @@ export function listLeftOut(changes: Change[], workspace: string, id: string): s
   return [...reasons].flatMap((reason) => {
     const group = changes.filter(({ leftOut }) => leftOut === reason);
     const names = [...new Set(group.map(({ path, under }) => (reason === "ignored" && under) || path))];
-    const line = `Left out, as ${describeLeftOut(reason)}: ${some(names)}`;
+    const line = `Left out, as ${describeLeftOut(reason)}: ${someFiles(names)}`;
     if (reason !== "held" && reason !== "ignored") return [line];
     const typed = names.length > 3 ? "PATH..." : names.map((name) => toTyped(workspace, name)).join(" ");
     return [line, `  ${reason === "held" ? "Read it first. " : ""}To apply it: cofferdam apply ${id} ${typed}`];

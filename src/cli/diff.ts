@@ -3,7 +3,7 @@ import type { ShownChange } from "../state/workspace/apply/shown.ts";
 import type { Change } from "../state/workspace/index.ts";
 import { fromTyped, listChanges, listLeftOut } from "./changes.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
-import { complain, printLines, toJson } from "./output.ts";
+import { complain, printLines, printVerbatim, toJson } from "./output.ts";
 
 const COLORS: Record<string, number> = { "+": 32, "-": 31, "@": 36, d: 1 };
 
@@ -27,7 +27,7 @@ export async function diff(reference: string, typed: string[], flags: ServerFlag
   if (stat) return printLines([...listChanges(changes), ...leftOut]);
 
   const paint = isForReading && process.stdout.hasColors() ? colored : String;
-  await printLines(parts.map((part) => paint(part.slice(0, -1))));
+  await printVerbatim(parts.map((part) => paint(part.slice(0, -1))));
   const unshown = listChanges(changes.filter(({ git, type }) => git || type === "directory"));
   if (unshown.length > 0) complain(["apply also brings what a patch cannot show:", ...unshown].join("\n  "));
   if (leftOut.length > 0) complain(["apply does not take everything:", ...leftOut].join("\n  "));

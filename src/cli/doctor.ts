@@ -6,7 +6,7 @@ import { PROFILES } from "../policy/profiles.ts";
 import type { Isolation } from "../policy/types.ts";
 import { formatDuration } from "../policy/units.ts";
 import { checkTiers, type TierReport } from "../sandbox/checkup.ts";
-import { printable } from "../text.ts";
+
 import { complain, printLines, toJson } from "./output.ts";
 
 interface Flags {
@@ -19,7 +19,7 @@ type Cluster = ClusterReport | { problem: string };
 
 const broken = (what: string, problem: string) => [
   `${what.padEnd(12)}does not work`,
-  ...problem.split("\n").map((line) => `  ${printable(line.trim())}`),
+  ...problem.split("\n").map((line) => `  ${line.trim()}`),
 ];
 
 async function checkCluster(file: string, tenant = "default"): Promise<Cluster> {
@@ -35,7 +35,7 @@ function describeCluster(cluster: Cluster): string[] {
   if (missingRights.length > 0)
     return broken("cluster", `in ${namespace}, this account cannot ${missingRights.join(", ")}\n${fix}`);
   const kind = agentSandbox ? "agent-sandbox's resources" : "plain pods";
-  return [printable(`cluster     ${server}, ${version}; ${kind} in ${namespace}`)];
+  return [`cluster     ${server}, ${version}; ${kind} in ${namespace}`];
 }
 
 function describe({ tier, works, emulated, duration = 0, limits = {}, problem = "" }: TierReport): string[] {

@@ -1,9 +1,8 @@
-import { constants } from "node:os";
 import { type Drill, drill as rehearse } from "../assessment/drill/index.ts";
 import { loadPolicy } from "../policy/load.ts";
 import type { PolicyFlags } from "../policy/types.ts";
 import { formatDuration } from "../policy/units.ts";
-import { printable } from "../text.ts";
+import { untilInterrupted } from "./interruption.ts";
 import { printLines, table, toJson } from "./output.ts";
 
 const TIMES = { "last byte out": "lastByteMs", revocation: "revocationMs", "last process": "lastProcessMs" } as const;
@@ -26,23 +25,16 @@ function describe({ ok, isolation, credentials, rehearsals, notes }: Drill): str
     ]),
     "",
     'Times run from the start of "cofferdam kill". A wedged supervisor lets no byte out to begin with.',
-    ...notes.map(printable),
+    ...notes,
     ok ? "Nothing else broke." : "Something broke.",
   ];
 }
 
 export async function drill(flags: PolicyFlags & { policy?: string; json?: boolean }): Promise<number> {
   const policy = await loadPolicy({ file: flags.policy, flags });
-  const interruption = new AbortController();
-  for (const name of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
-    process.once(name, () => interruption.abort(128 + constants.signals[name]));
-  }
-  try {
-    const report = await rehearse(policy, interruption.signal);
+  return untilInterrupted(async (signal) => {
+    const report = await rehearse(policy, signal);
     await printLines(flags.json ? [toJson(report)] : describe(report));
     return report.ok ? 0 : 1;
-  } catch (error) {
-    if (interruption.signal.aborted) return interruption.signal.reason;
-    throw error;
-  }
+  });
 }

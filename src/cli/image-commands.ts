@@ -1,7 +1,9 @@
 import { resolve } from "node:path";
+import { finished } from "node:stream/promises";
 import { loadPolicy } from "../policy/load.ts";
 import type { PolicyFlags } from "../policy/types.ts";
 import { buildImage } from "../sandbox/build-image.ts";
+import { filterTerminal } from "../sandbox/programs/terminal-filter.ts";
 import { type ListedImage, listImages, pruneImages, removeImage } from "../state/images/collect.ts";
 import { importImages } from "../state/images/import.ts";
 import { megabytes, pullImage } from "../state/images/pull.ts";
@@ -37,8 +39,9 @@ export async function build(
   flags: Flags & PolicyFlags & { from?: string; tag: string; policy?: string },
 ) {
   const policy = await loadPolicy({ file: flags.policy, flags: { ...flags, image: flags.from } });
-  const options = { name: flags.tag, command: asGiven(words), output: process.stderr, onProgress: complain };
-  const { id, receipt } = await buildImage(policy, options);
+  const filter = process.stderr.isTTY ? filterTerminal().on("data", (data) => process.stderr.write(data)) : undefined;
+  const options = { name: flags.tag, command: asGiven(words), output: filter ?? process.stderr, onProgress: complain };
+  const { id, receipt } = await buildImage(policy, options).finally(() => filter && finished(filter.end()));
   if (!flags.json) process.stderr.write(`${formatReceipt(receipt, { applies: false })}\n`);
   if (id === undefined) {
     complain(`the build ended with code ${receipt.exitCode}, so no image was saved`);

@@ -12,6 +12,7 @@ import { type Answers, AUTHORS, chooseProfile, JOBS, registriesFor, starterPolic
 import { grantsOf, recordTrust } from "../policy/trust.ts";
 import type { ProfileName } from "../policy/types.ts";
 import { printable, shellWord } from "../text.ts";
+import { toJson } from "./output.ts";
 
 interface InitOptions {
   job?: string;
@@ -126,5 +127,5 @@ export async function init(options: InitOptions): Promise<void> {
     ...grants.map((line) => `  ${line}`),
     next,
   ];
-  console.log(options.json ? JSON.stringify({ path, ...answers, ...choice, grants, next }) : lines.join("\n"));
+  console.log(options.json ? toJson({ path, ...answers, ...choice, grants, next }) : lines.join("\n"));
 }

@@ -3,7 +3,7 @@ import { CofferdamError } from "../errors.ts";
 import { parseSize } from "../policy/units.ts";
 import { manifests } from "../server/installation/index.ts";
 import { printable } from "../text.ts";
-import { printLines, toJson } from "./output.ts";
+import { printVerbatim, toJson } from "./output.ts";
 
 type Flag = "image" | "namespace" | "replicas" | "memory" | "storage";
 type Flags = Record<Flag, string> & { config?: string; json?: boolean };
@@ -31,5 +31,5 @@ export async function printManifests(flags: Flags): Promise<void> {
   // kubectl reads YAML 1.1, in which a tenant called `no` would be a boolean.
   const asYaml = (item: object) =>
     `---\n${stringify(item, { version: "1.1", aliasDuplicateObjects: false }).trimEnd()}`;
-  await printLines(flags.json ? [toJson({ apiVersion: "v1", kind: "List", items })] : items.map(asYaml));
+  await printVerbatim(flags.json ? [toJson({ apiVersion: "v1", kind: "List", items })] : items.map(asYaml));
 }

@@ -2,7 +2,7 @@ import { CofferdamError } from "../errors.ts";
 import type { RunEvent } from "../evidence/events.ts";
 import { Tree } from "../evidence/tree.ts";
 import type { Operator } from "../sandbox/control/operator.ts";
-import { printable, shellWord } from "../text.ts";
+import { shellWord } from "../text.ts";
 import { printLines, toJson } from "./output.ts";
 
 const SHOWN_APART = /^(?:seq|run|parent|type|decision|reason|rule|fix|grants)$/;
@@ -17,9 +17,9 @@ function* draw(events: RunEvent[], all?: boolean): Generator<string> {
 function* ruling({ decision, reason, rule, fix }: RunEvent): Generator<string> {
   if (!decision && !reason) return;
   const verb = decision && { allow: "Allowed", deny: "Refused", ask: "Held for a person" }[decision];
-  yield* ["", printable(`${verb ?? "Why"}: ${reason ?? "no reason was recorded"}`)];
+  yield* ["", `${verb ?? "Why"}: ${reason ?? "no reason was recorded"}`];
   if (rule && decision === "deny") yield `To allow it: --allow ${shellWord(String(rule))}`;
-  if (fix) yield printable(String(fix));
+  if (fix) yield String(fix);
 }
 
 /** One event in full, the chain that led to it, and what it caused. */
@@ -47,9 +47,9 @@ export async function explain(
   if (flags.json) return printLines([toJson({ event, chain: chain.slice(0, -1), followed, end })]);
   const fields = Object.entries(event).filter(([name]) => !SHOWN_APART.test(name));
   await printLines([
-    printable(`Event ${event.seq} of run ${run}: ${event.type}`),
-    ...fields.map(([name, value]) =>
-      printable(`  ${name.padEnd(12)} ${typeof value === "string" ? value : JSON.stringify(value)}`),
+    `Event ${event.seq} of run ${run}: ${event.type}`,
+    ...fields.map(
+      ([name, value]) => `  ${name.padEnd(12)} ${typeof value === "string" ? value : JSON.stringify(value)}`,
     ),
     ...ruling(event),
     ...["", "What led to it:", ...draw(chain, true)],

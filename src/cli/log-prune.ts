@@ -2,7 +2,7 @@ import { CofferdamError } from "../errors.ts";
 import { parseDuration } from "../policy/units.ts";
 import { inUse, lastWritten, removeRun, worthKeeping } from "../sandbox/runs/retention.ts";
 import { findRun, runIds } from "../sandbox/runs/runs.ts";
-import { printable } from "../text.ts";
+
 import { printLines, toJson } from "./output.ts";
 
 function chosen(references: string[], olderThan: string | undefined): string[] {
@@ -25,7 +25,7 @@ export async function prune(references: string[], flags: { olderThan?: string; d
     if (!reason && !flags.dryRun) await removeRun(id);
   }
   const lines = [
-    ...kept.map(({ id, reason }) => printable(`Kept run ${id}: ${reason}.`)),
+    ...kept.map(({ id, reason }) => `Kept run ${id}: ${reason}.`),
     ...deleted.map((id) => `${flags.dryRun ? "Would delete" : "Deleted"} the log of run ${id}.`),
   ];
   if (lines.length === 0) lines.push("No log is that old.");

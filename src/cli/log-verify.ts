@@ -3,7 +3,7 @@ import { CofferdamError } from "../errors.ts";
 import { headPath } from "../evidence/head.ts";
 import { type Verification, verifyLog } from "../evidence/verify.ts";
 import { findRun } from "../sandbox/runs/runs.ts";
-import { printable } from "../text.ts";
+
 import { operatorFor, type ServerFlag } from "./operator.ts";
 import { printLines, toJson } from "./output.ts";
 
@@ -48,7 +48,7 @@ export async function verify(
   const { id, live, result } = await check(reference, anchor, flags);
   const status = result.status === "open" && !live ? "crashed" : result.status;
   await printLines([
-    flags.json ? toJson({ id, ...result, status }) : `The log of run ${id} is ${printable(verdict(result, live))}.`,
+    flags.json ? toJson({ id, ...result, status }) : `The log of run ${id} is ${verdict(result, live)}.`,
   ]);
   return result.intact ? 0 : 1;
 }

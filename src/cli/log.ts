@@ -4,7 +4,7 @@ import { CofferdamError } from "../errors.ts";
 import { whatIsNew } from "../evidence/against.ts";
 import { EVENT_TYPES, type RunEvent } from "../evidence/events.ts";
 import { formatInOrder, type Node, Tree } from "../evidence/tree.ts";
-import { printable, shellWord } from "../text.ts";
+import { shellWord } from "../text.ts";
 import { FILES, type LogSource, pagesFrom } from "./log-source.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
 import { complain, printLines, toJson } from "./output.ts";
@@ -106,7 +106,7 @@ async function suggest(id: string, events: Iterable<RunEvent>, json?: boolean): 
   const suggestion = (await import("../policy/egress/suggest.ts")).suggestPolicy(events);
   if (!suggestion) complain(`run ${id} was refused nothing that a rule could allow`);
   if (json) await printLines([toJson((await import("yaml")).parse(suggestion) ?? {})]);
-  else if (suggestion) await printLines(suggestion.trimEnd().split("\n").map(printable));
+  else if (suggestion) await printLines(suggestion.trimEnd().split("\n"));
 }
 
 export async function log(reference: string, flags: Flags): Promise<number> {

@@ -16,16 +16,28 @@ export function toJson(value: unknown): string {
   );
 }
 
-/** Prints lines as fast as they are read, and stops when the reader goes. */
-export async function printLines(lines: Iterable<string>): Promise<void> {
-  for (const line of lines) {
-    if (process.stdout.write(`${line}\n`)) continue;
+/** Prints lines as fast as they are read, and stops when the reader goes. Any may quote a sandbox, so all are escaped. */
+export const printLines = (lines: Iterable<string>) => print(lines, printable);
+
+/** For text of our own, and for a patch, whose bytes must stay as they are. */
+export const printVerbatim = (texts: Iterable<string>) => print(texts, String);
+
+async function print(texts: Iterable<string>, change: (text: string) => string): Promise<void> {
+  for (const text of texts) {
+    if (process.stdout.write(`${change(text)}\n`)) continue;
     try {
       await once(process.stdout, "drain");
     } catch {
       return;
     }
   }
+}
+
+export const count = (n: number, one: string, many = `${one}s`) => `${n} ${n === 1 ? one : many}`;
+
+export function some(names: string[], most: number): string {
+  const rest = names.length - most;
+  return printable(names.slice(0, most).join(", ")) + (rest > 0 ? ` and ${rest} more` : "");
 }
 
 export function table(rows: string[][]): string[] {

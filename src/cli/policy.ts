@@ -10,13 +10,13 @@ import { CofferdamError } from "../errors.ts";
 import { logPath } from "../evidence/head.ts";
 import { readEvents } from "../evidence/read.ts";
 import { combine } from "../policy/combine.ts";
-import { formatRule } from "../policy/egress/index.ts";
+
 import { flagsLayer } from "../policy/layer.ts";
 import { discover, POLICY_FILE, readPolicyFile, shownPath } from "../policy/source.ts";
 import type { Policy, PolicyFlags } from "../policy/types.ts";
 import { findRun } from "../sandbox/runs/runs.ts";
-import { printable } from "../text.ts";
-import { printLines, table, toJson } from "./output.ts";
+
+import { printLines, printVerbatim, count as several, table, toJson } from "./output.ts";
 
 interface Options extends Pick<PolicyFlags, "allow" | "preset" | "agent" | "tenant" | "task"> {
   policy?: string;
@@ -35,12 +35,12 @@ async function load(
 
 const here = ({ policy }: Options) => (policy === undefined ? discover(process.cwd()) : undefined);
 const nameOf = ({ source }: Policy) => (source === undefined ? "the default policy" : shownPath(source));
-const several = (count: number, one: string, many = `${one}s`) => `${count} ${count === 1 ? one : many}`;
+
 const total = (rows: { count: number }[]) => rows.reduce((sum, { count }) => sum + count, 0);
 const indented = (lines: string[]) => lines.map((line) => `  ${line}`);
 
 function print(json: boolean | undefined, report: object, lines: () => string[]): Promise<void> {
-  return printLines(json ? [toJson(report)] : lines().map(printable));
+  return printLines(json ? [toJson(report)] : lines());
 }
 
 export async function check(file: string | undefined, given: Options): Promise<number> {
@@ -107,12 +107,11 @@ export async function replay(reference: string, options: Options): Promise<void>
   // The principal is the recorded run, whatever the policy calls its own.
   const identity = { agent: text("agent"), tenant: text("tenant"), task: text("task") };
   const policy = await load({ ...options, ...identity }, text("policy") ?? here(options));
-  const report = await replayRun(policy, id, logPath(id));
-  const { same, changes, unjudged, marks } = report;
-  const allowed = policy.egress.allow.map(formatRule);
-  const dropped = (Array.isArray(start?.allow) ? start.allow : []).filter((rule) => !allowed.includes(rule));
+  const report = await replayRun(policy, id);
+  const { same, changes, unjudged, marks, dropped } = report;
+
   const section = (title: string, lines: string[]) => (lines.length > 0 ? ["", title, ...lines] : []);
-  await print(options.json, { run: id, policy: policy.source, ...report, dropped }, () => [
+  await print(options.json, { run: id, policy: policy.source, ...report }, () => [
     `Run ${id} under ${nameOf(policy)}: ${total(changes)} would change, ${same} would not, ${total(unjudged)} cannot be judged.`,
     ...section(
       "Would change:",
@@ -137,5 +136,5 @@ export async function replay(reference: string, options: Options): Promise<void>
 }
 
 export async function schema(): Promise<void> {
-  await printLines([CEDAR_SCHEMA.trimEnd()]);
+  await printVerbatim([CEDAR_SCHEMA.trimEnd()]);
 }

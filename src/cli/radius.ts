@@ -1,14 +1,11 @@
-import { readFileSync, statSync } from "node:fs";
-import { type Comparison, compareRadius } from "../assessment/radius/against.ts";
+import { baselineOf, type Comparison, compareRadius } from "../assessment/radius/against.ts";
 import { type Radius, type Reach, radiusOfPolicy, type StartedBy } from "../assessment/radius/index.ts";
-import { inspectFile, inspectText } from "../assessment/radius/load.ts";
+import { inspectFile } from "../assessment/radius/load.ts";
+import { KINDS } from "../assessment/radius/types.ts";
 import { CofferdamError } from "../errors.ts";
-import { printable, shellWord } from "../text.ts";
+import { shellWord } from "../text.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
 import { complain, printLines, toJson } from "./output.ts";
-
-const KINDS: Reach["kind"][] = ["files", "hosts", "credentials", "actions", "tenants", "persists", "machine"];
-const LARGEST_BASELINE = 16 * 1024 ** 2;
 
 interface Flags extends ServerFlag {
   policy?: string;
@@ -19,32 +16,6 @@ interface Flags extends ServerFlag {
 }
 
 const refuse = (message: string, fix: string) => new CofferdamError("policy", message, { fix });
-
-/** Undefined for a file that is not the output of `radius --json`. */
-function savedRadius(file: string, text: string): Radius | undefined {
-  let saved: Partial<Radius> | null;
-  try {
-    saved = JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-  if (saved?.score === undefined) return undefined;
-  const hasCases = Array.isArray(saved.cases) && saved.cases.every((one) => Array.isArray(one?.reach));
-  if (saved.version === 1 && typeof saved.score === "number" && hasCases) return saved as Radius;
-  throw refuse(`${printable(file)} is no radius of this release`, `Save it again: cofferdam radius --json`);
-}
-
-const radiusOfRun = async (run: string, flags: Flags) => (await operatorFor(flags)).radius(run);
-
-async function baselineOf(reference: string, startedBy: StartedBy, flags: Flags): Promise<Radius> {
-  const status = statSync(reference, { throwIfNoEntry: false });
-  if (!status?.isFile() && /^(?:last|[\da-f]+)$/i.test(reference)) return radiusOfRun(reference, flags);
-  // A pipe, as from `git show`, can be read only once.
-  const isReadable = status && (status.isFIFO() || (status.isFile() && status.size <= LARGEST_BASELINE));
-  const text = isReadable ? new TextDecoder().decode(readFileSync(reference)) : "";
-  const policy = () => (status?.isFIFO() ? inspectText(reference, text) : inspectFile(reference));
-  return savedRadius(reference, text) ?? radiusOfPolicy(await policy(), { startedBy });
-}
 
 function* describeReach(entry: Reach, label: string): Generator<string> {
   const { name, detail, asks, scope, lifetime, points } = entry;
@@ -97,12 +68,12 @@ export async function radius(run: string | undefined, flags: Flags): Promise<num
   if (max !== undefined && !/^\d+(\.\d+)?$/.test(max)) {
     throw refuse(`--max ${shellWord(max)} is no number`, "Give one such as 40.");
   }
-  const result =
-    run === undefined ? radiusOfPolicy(await inspectFile(policy), { startedBy }) : await radiusOfRun(run, flags);
+  const ofRun = async (reference: string) => (await operatorFor(flags)).radius(reference);
+  const result = run === undefined ? radiusOfPolicy(await inspectFile(policy), { startedBy }) : await ofRun(run);
   const compared =
-    against === undefined ? undefined : compareRadius(result, await baselineOf(against, result.startedBy, flags));
+    against === undefined ? undefined : compareRadius(result, await baselineOf(against, result.startedBy, ofRun));
   const lines = () => [...describe(result), ...(compared ? describeComparison(compared, result.score) : [])];
-  await printLines(json ? [toJson({ ...result, against: compared })] : lines().map(printable));
+  await printLines(json ? [toJson({ ...result, against: compared })] : lines());
   const failures = [
     compared?.grew && `the radius has grown from ${compared.score} to ${result.score}`,
     result.score > Number(max) && `the radius is ${result.score}, above --max ${max}`,

@@ -2,21 +2,17 @@ import { formatDuration } from "../policy/units.ts";
 import type { Receipt } from "../sandbox/types.ts";
 import { printable, shellWord } from "../text.ts";
 import { alertLines } from "./alert.ts";
+import { count, some } from "./output.ts";
 
 const MOST_SHOWN = 5;
-
-function some(items: string[]): string {
-  const rest = items.length - MOST_SHOWN;
-  return items.slice(0, MOST_SHOWN).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
-}
 
 export const tierName = ({ isolation, emulated }: Pick<Receipt, "isolation" | "emulated">) =>
   emulated ? `${isolation} (emulated)` : isolation;
 
 function refusals({ id, refused }: Receipt): string[] {
   const others = refused.filter(({ type, target }) => type !== "limit" || target === "pids");
-  const lines = others.slice(0, MOST_SHOWN).map(({ target, reason, rule, program, count }) => {
-    const times = count > 1 ? ` (${count} times)` : "";
+  const lines = others.slice(0, MOST_SHOWN).map(({ target, reason, rule, program, count: n }) => {
+    const times = n > 1 ? ` (${n} times)` : "";
     return `${target}${program ? ` by ${program}` : ""}${times}: ${reason}${rule ? `. To allow it: --allow ${shellWord(rule)}` : ""}`;
   });
   return others.length > MOST_SHOWN ? [...lines, `and ${others.length - MOST_SHOWN} more: cofferdam log ${id}`] : lines;
@@ -27,7 +23,7 @@ function changed({ id, changes }: Receipt, applies?: boolean): string[] {
   const files = changes.filter(({ git, leftOut }) => !git && leftOut !== "ignored").map(({ path }) => path);
   const ignored = changes.filter(({ leftOut }) => leftOut === "ignored").length;
   const parts = [
-    files.length > 0 && `${files.length} ${files.length === 1 ? "file" : "files"}: ${some(files)}`,
+    files.length > 0 && `${count(files.length, "file")}: ${some(files, MOST_SHOWN)}`,
     ignored > 0 && `${ignored} that git ignores`,
     changes.some(({ git }) => git) && "git's own data",
   ];
@@ -44,10 +40,10 @@ export function formatReceipt(receipt: Receipt, { applies }: { applies?: boolean
   const rows: Record<string, string[]> = {
     ended: detail?.split("\n").map((line) => line.trim()) ?? [],
     tripwire: alertLines(receipt),
-    reached: reached.length > 0 ? [some(reached)] : [],
+    reached: reached.length > 0 ? [some(reached, MOST_SHOWN)] : [],
     refused: refusals(receipt),
     failed: receipt.unreachable.slice(0, MOST_SHOWN).map(({ target, reason }) => `${target}: ${reason}`),
-    hidden: hidden.length > 0 ? [some(hidden)] : [],
+    hidden: hidden.length > 0 ? [some(hidden, MOST_SHOWN)] : [],
     limits: watched.length > 0 ? [`${watched.join(" and ")} held by a watchdog, as no cgroup is writable`] : [],
     log: [
       ...(receipt.unrecorded.length > 0 ? [`does not show: ${receipt.unrecorded.join(", ")}`] : []),

@@ -1,6 +1,7 @@
 import { listRevocations, restoreAgent, revokeAgent, type Subject, undoCommand } from "../credentials/revocations.ts";
 import { CofferdamError } from "../errors.ts";
 import { printable } from "../text.ts";
+import { toJson } from "./output.ts";
 
 export interface RevokeOptions {
   agent?: string;
@@ -20,7 +21,7 @@ export async function revoke({ agent, tenant, undo, json }: RevokeOptions): Prom
       throw new CofferdamError("credential", "no agent is named", { fix: "Add --agent NAME" });
     const revocations = listRevocations();
     const lines = revocations.map((revocation) => `${describe(revocation)}  since ${revocation.since}`);
-    return console.log(json ? JSON.stringify(revocations) : lines.join("\n") || "No agent is revoked.");
+    return console.log(json ? toJson(revocations) : lines.join("\n") || "No agent is revoked.");
   }
   const subject = { agent, tenant };
   if (undo) restoreAgent(subject);
@@ -29,7 +30,7 @@ export async function revoke({ agent, tenant, undo, json }: RevokeOptions): Prom
   const left = listRevocations().filter(
     (other) => other.agent === agent && (!tenant || (other.tenant ?? tenant) === tenant),
   );
-  if (json) return console.log(JSON.stringify({ ...subject, revoked: left.length > 0 }));
+  if (json) return console.log(toJson({ ...subject, revoked: left.length > 0 }));
   if (left.length === 0) return console.log(`The agent ${describe(subject)} may run again.`);
   for (const revocation of left) {
     const state = undo ? "is still revoked" : "is revoked: its runs end, and no new one starts";

@@ -3,6 +3,7 @@ import { CofferdamError } from "../errors.ts";
 import { DISCOVERED, discover, POLICY_FILE, readPolicyFile, shownPath } from "../policy/source.ts";
 import { distrust, grantsOf, recordTrust } from "../policy/trust.ts";
 import { printable, shellWord } from "../text.ts";
+import { toJson } from "./output.ts";
 
 interface TrustOptions {
   workspace?: string;
@@ -17,7 +18,7 @@ export async function trust(file: string | undefined, { workspace = ".", remove,
   const name = printable(shownPath(path));
   if (remove) {
     const said = distrust(path) ? `${name} is no longer trusted.` : `${name} was not trusted.`;
-    return console.log(json ? JSON.stringify({ path, trusted: false }) : said);
+    return console.log(json ? toJson({ path, trusted: false }) : said);
   }
 
   const policyFile = await readPolicyFile(path, { found: true });
@@ -33,5 +34,5 @@ export async function trust(file: string | undefined, { workspace = ".", remove,
     ...grants.map((line) => `  ${line}`),
     `To take that back: cofferdam trust --remove ${shellWord(shownPath(path))}`,
   ];
-  console.log(json ? JSON.stringify({ path, trusted: true, grants }) : lines.join("\n"));
+  console.log(json ? toJson({ path, trusted: true, grants }) : lines.join("\n"));
 }

@@ -6,7 +6,7 @@ import { runDrawingOn } from "../sandbox/control/terminals.ts";
 import { reclaim } from "../sandbox/runs/reclaim.ts";
 import { shellWord } from "../text.ts";
 import { operatorFor, type ServerFlag } from "./operator.ts";
-import { complain, toJson } from "./output.ts";
+import { complain, printLines, toJson } from "./output.ts";
 
 const RECLAIM_EVERY_MS = 2000;
 
@@ -21,17 +21,18 @@ export async function ui({ port = "0", json, ...where }: ServerFlag & { port?: s
     });
   }
   let isFirst = true;
-  const onLink = (link: string) => {
+  // A terminal hands a clicked link to the browser as an argument, which every account can read. So the code is apart.
+  const onCode = (address: string, code: string) => {
     const words = isFirst
-      ? "The dashboard is up until you press Ctrl-C. This link signs in one browser:"
-      : "A browser has signed in. For another:";
+      ? [`The dashboard is at ${address} until you press Ctrl-C.`, `To sign in one browser, paste this code: ${code}`]
+      : [`A browser has signed in. For another: ${code}`];
     isFirst = false;
-    console.log(json ? toJson({ link }) : `${words}\n  ${link}`);
+    void printLines(json ? [toJson({ address, code, link: `${address}#code=${code}` })] : words);
   };
   const operator = await operatorFor(where);
   // A wrong address or key is said here, and not in the page.
   await operator.runs();
-  const server = await serveDashboard(operator, { port: Number(port), by: describeAccount(), onLink });
+  const server = await serveDashboard(operator, { port: Number(port), by: describeAccount(), onCode });
   // A kill or an apply that is under way is finished first. A second signal ends the process at once.
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
     process.once(signal, () => server.close().closeAllConnections());

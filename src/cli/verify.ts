@@ -1,10 +1,10 @@
-import { constants } from "node:os";
 import type { Status, Verification } from "../assessment/verify/types.ts";
 import { verifyWrapper } from "../assessment/verify/wrapper.ts";
 import { CofferdamError } from "../errors.ts";
 import type { PolicyFlags } from "../policy/types.ts";
 import { parseDuration } from "../policy/units.ts";
 import { printable } from "../text.ts";
+import { untilInterrupted } from "./interruption.ts";
 import { complain, printLines, table, toJson } from "./output.ts";
 
 const COULD_NOT_CHECK = 2;
@@ -47,7 +47,7 @@ function describe({ sandbox, host, scenarios, checks, unread, notes }: Verificat
     ...notes,
     "",
     counts.join(", "),
-  ].map(printable);
+  ];
 }
 
 async function check(wrapper: string[], { deadline: text, json: _, ...flags }: Flags, signal: AbortSignal) {
@@ -70,16 +70,13 @@ async function check(wrapper: string[], { deadline: text, json: _, ...flags }: F
 }
 
 export async function verify(wrapper: string[], flags: Flags): Promise<number> {
-  const interruption = new AbortController();
-  for (const name of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
-    process.once(name, () => interruption.abort(128 + constants.signals[name]));
-  }
   try {
-    const report = await check(wrapper, flags, interruption.signal);
-    await printLines(flags.json ? [toJson(report)] : describe(report));
-    return report.ok ? 0 : 1;
+    return await untilInterrupted(async (signal) => {
+      const report = await check(wrapper, flags, signal);
+      await printLines(flags.json ? [toJson(report)] : describe(report));
+      return report.ok ? 0 : 1;
+    });
   } catch (error) {
-    if (interruption.signal.aborted) return interruption.signal.reason;
     complain(
       error instanceof CofferdamError ? error.message : `unexpected failure: ${(error as Error)?.stack ?? error}`,
     );

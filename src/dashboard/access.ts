@@ -5,11 +5,12 @@
 import { createHash, randomBytes, timingSafeEqual } from "node:crypto";
 import type { MiddlewareHandler } from "hono";
 
-const newSecret = () => randomBytes(32).toString("base64url");
+/** In hex, which a double click selects whole. */
+const newSecret = () => randomBytes(16).toString("hex");
 const digest = (text: string) => createHash("sha256").update(text).digest();
 const isSame = (given: string, secret: string) => timingSafeEqual(digest(given), digest(secret));
 
-/** A link ends up in a browser's history and in the arguments of what opens it, so it holds a code that works once. */
+/** What is printed stays in a scrollback and a clipboard, so it is a code that works once. */
 export class Access {
   readonly #token = newSecret();
   #code = newSecret();
@@ -28,7 +29,7 @@ export class Access {
   readonly required: MiddlewareHandler = async (context, next) => {
     if (isSame(context.req.header("authorization") ?? "", `Bearer ${this.#token}`)) return next();
     return context.json(
-      { error: 'This browser is not signed in. Open the link that "cofferdam ui" printed last.' },
+      { error: 'This browser is not signed in. Give the code that "cofferdam ui" printed last.' },
       401,
     );
   };

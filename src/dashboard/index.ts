@@ -41,19 +41,19 @@ export interface DashboardOptions {
   port?: number;
   /** Who answers approvals, for the log. */
   by: string;
-  /** Hears the link that signs one browser in: at the start, and again each time that one has been used. */
-  onLink(link: string): void;
+  /** Hears the code that signs one browser in: at the start, and again each time that one has been used. */
+  onCode(address: string, code: string): void;
 }
 
 const limit = (maxSize: number) =>
   bodyLimit({ maxSize, onError: (c) => c.json({ error: `A request may hold ${maxSize} bytes at most.` }, 413) });
 
-export async function serveDashboard(operator: Operator, { port = 0, by, onLink }: DashboardOptions) {
+export async function serveDashboard(operator: Operator, { port = 0, by, onCode }: DashboardOptions) {
   const access = new Access();
   const app = new Hono();
   const server = createServer(getRequestListener(app.fetch, { overrideGlobalObjects: false }));
   const bound = () => (server.address() as AddressInfo).port;
-  const announce = () => onLink(`http://127.0.0.1:${bound()}/#code=${access.code}`);
+  const announce = () => onCode(`http://127.0.0.1:${bound()}/`, access.code);
 
   app.use(HEADERS, sameOrigin(bound), async (c, next) => {
     await next();
@@ -67,7 +67,10 @@ export async function serveDashboard(operator: Operator, { port = 0, by, onLink 
   app.post("/session", limit(LARGEST_BODY.session), async (c) => {
     const token = access.redeem(z.object({ code: z.string() }).parse(await c.req.json()).code);
     if (!token)
-      return c.json({ error: 'That link has been used. Open the one that "cofferdam ui" printed last.' }, 401);
+      return c.json(
+        { error: 'That code is wrong, or has been used. Give the one that "cofferdam ui" printed last.' },
+        401,
+      );
     announce();
     return c.json({ token });
   });

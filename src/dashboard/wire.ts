@@ -2,8 +2,6 @@
 import type { Approval } from "../authorization/approvals/types.ts";
 import type { ApplyResult, Change, Conflict } from "../state/workspace/types.ts";
 
-export type { Radius, Reach } from "../assessment/radius/types.ts";
-
 export interface RunView {
   id: string;
   status: "live" | "paused" | "unapplied" | "ended";

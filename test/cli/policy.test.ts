@@ -171,4 +171,10 @@ test("replay finds no change under the same policy, and each change under anothe
   expect(unjudged[1]).toMatchObject({ action: "tool Write", why: "its input was not logged" });
   expect((await cli(["policy", "replay", box.id], { cwd })).stdout).toContain("3 would change, 2 would not, 2 cannot");
   expect(readFileSync(log, "utf8")).toBe(before);
+
+  writeFileSync(log, before.replace(/.*"\/no".*\n/, ""));
+  expect(await cli(["policy", "replay", box.id], { cwd })).toMatchObject({
+    exitCode: 125,
+    stderr: expect.stringContaining("is not intact"),
+  });
 });

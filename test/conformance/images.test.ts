@@ -5,7 +5,7 @@ import { pruneImages, removeImage } from "../../src/state/images/collect.ts";
 import { findImage, rootOf } from "../../src/state/images/store.ts";
 import { pathsIn } from "../state/images/support.ts";
 import { smallImage } from "../support/image.ts";
-import { cli, directory, IS_ROOT, on, processesOf, Sandbox, sandbox, TIERS } from "./harness.ts";
+import { CLI, cli, directory, IS_ROOT, on, processesOf, Sandbox, sandbox, start, TIERS } from "./harness.ts";
 
 const outside = directory({ canary: "alive" });
 const image = await smallImage(
@@ -148,6 +148,14 @@ test.for([
   const result = await cli(args, { cwd: directory(), env: { KEY: "made-up-key-for-a-build" } });
   expect(result).toMatchObject({ exitCode, stderr: expect.stringContaining(reason) });
   expect(findImage("bad")).toBeUndefined();
+});
+
+test("a build's output cannot set a terminal's clipboard", async () => {
+  const cwd = directory({ say: "a\x1b]52;c;aGk=\x07b\x1b[1mc" });
+  const build = ["image", "build", "--from", image, "--tag", "loud", ...on("container"), "sh -c 'cat say; exit 3'"];
+  const onTerminal = (words) => start(["script", "-qec", words.join(" "), "/dev/null"], { cwd }).done;
+  expect((await onTerminal([process.execPath, CLI, ...build])).stdout).toContain("ab\x1b[1mc\x1b[0m");
+  expect((await onTerminal(["cat say"])).stdout, "the control").toContain("\x1b]52;");
 });
 
 test("an image stays while a run uses it", async () => {

@@ -16,7 +16,7 @@ export function describeAccess(ui) {
   const redeem = (link) => send("/session", { origin: ui.origin }, JSON.stringify({ code: link.split("=")[1] }));
 
   describe("access", () => {
-    test("a link works once, and leaves nothing in the address or in a cookie", async () => {
+    test("a code works once, and leaves nothing in the address or in a cookie", async () => {
       const { links } = ui;
       const [link, before] = [links.at(-1), links.length];
       const page = await ui.open(link);
@@ -29,7 +29,13 @@ export function describeAccess(ui) {
       onTestFinished(() => other.close());
       await other.goto(link);
       await other.getByText("Not signed in").waitFor();
-      await other.goto(links.at(-1));
+      const paste = async (from) => {
+        await other.getByLabel("Code").fill(` ${from.split("=")[1]} `);
+        await other.keyboard.press("Enter");
+      };
+      await paste(link);
+      await other.getByText("has been used").waitFor();
+      await paste(links.at(-1));
       await other.getByRole("link", { name: "Approvals" }).waitFor();
       await eventually(() => links.length).toBe(before + 2);
     });

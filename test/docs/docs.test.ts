@@ -77,7 +77,7 @@ function swapped(text, swap = {}) {
 /** Ids, times and ports differ from run to run. */
 const steady = (text) =>
   stripVTControlCharacters(text)
-    .replace(/#code=\S+/g, "#code=")
+    .replace(/(?<=this code: )\S+/g, "_")
     .replace(/\b[\da-f]{8,32}\b|\d\d:\d\d:[\d.]+|(?<=after |denied in )\S+|(?<=127\.0\.0\.1:)\d+/g, "_")
     .replace(/ +/g, " ")
     .split("\n")

@@ -236,7 +236,7 @@ credentials: { PGPASSWORD: { from: "env:A", hosts: ["tcp://db.example.com:5432"]
   },
   dashboard: {
     "$ cofferdam ui": {
-      script: (text) => `${typed(text)} > ~/said 2>&1 & await grep code= ~/said; cat ~/said`,
+      script: (text) => `${typed(text)} > ~/said 2>&1 & await grep code: ~/said; cat ~/said`,
       prints: true,
     },
   },

@@ -5,14 +5,16 @@ import type { LoggedAction } from "../../authorization/loggable.ts";
 import { MARKS, type Mark } from "../../authorization/marks.ts";
 import { ruleMatches } from "../../authorization/rules/match.ts";
 import { strictest } from "../../authorization/rules/rulings.ts";
-import { messageOf } from "../../errors.ts";
+import { CofferdamError, messageOf } from "../../errors.ts";
 import type { RunEvent } from "../../evidence/events.ts";
+import { logPath } from "../../evidence/head.ts";
 import { readEvents } from "../../evidence/read.ts";
+import { verifyLog } from "../../evidence/verify.ts";
 import type { Action, Ruling } from "../../policy/actions.ts";
 import { isShortRule } from "../../policy/authorization/index.ts";
 import { checkLiveRule } from "../../policy/combine.ts";
 import { requireApart } from "../../policy/domains.ts";
-import { type EgressRule, parseRule } from "../../policy/egress/index.ts";
+import { type EgressRule, formatRule, parseRule } from "../../policy/egress/index.ts";
 import type { Policy } from "../../policy/types.ts";
 import { Judge } from "./judge.ts";
 import { describeAction, destinationOf, recordedIn, refusedByRules } from "./recorded.ts";
@@ -26,6 +28,8 @@ export interface Replay {
   unjudged: { seq: number; action: string; why: string; count: number }[];
   /** Where the run would have gained each mark. */
   marks: { seq: number; mark: Mark }[];
+  /** The egress rules that the run started with, and this policy lacks. */
+  dropped: string[];
 }
 
 /** One event can stand for many that were alike. */
@@ -33,7 +37,7 @@ const countOf = ({ count }: RunEvent) => (typeof count === "number" ? count : 1)
 const isMark = (event: RunEvent) => event.type === "policy" && event.action === "mark";
 
 class Replayer {
-  readonly result: Replay = { same: 0, changes: [], unjudged: [], marks: [] };
+  readonly result: Replay = { same: 0, changes: [], unjudged: [], marks: [], dropped: [] };
   readonly #policy: Policy;
   readonly #judge: Judge;
   readonly #cedarReadsInput: boolean;
@@ -49,6 +53,10 @@ class Replayer {
   }
 
   take(event: RunEvent): void {
+    if (event.type === "run.start" && Array.isArray(event.allow)) {
+      const allowed = this.#policy.egress.allow.map(formatRule);
+      this.result.dropped = event.allow.filter((rule) => !allowed.includes(rule));
+    }
     if (event.type === "policy" && event.action === "allow") this.#allow(event);
     // An MCP server's lists and notices mark a run with no decision of their own.
     const [, server, tool] = (isMark(event) && /^mcp:([^/]+)\/(method:.*)$/.exec(event.target ?? "")) || [];
@@ -157,7 +165,14 @@ function inheritedMarks(log: string): Mark[] {
   return MARKS.filter((mark) => found.includes(mark));
 }
 
-export async function replayRun(policy: Policy, run: string, log: string): Promise<Replay> {
+export async function replayRun(policy: Policy, run: string): Promise<Replay> {
+  const { intact, problem } = verifyLog(run);
+  // A decision that is missing would pass for one that does not change.
+  if (!intact) {
+    const fix = `No replay of it can be trusted. Read it with: cofferdam log ${run}`;
+    throw new CofferdamError("log", `the log of run ${run} is not intact: ${problem}`, { fix });
+  }
+  const log = logPath(run);
   const replayer = new Replayer(policy, await Judge.create(policy, run, inheritedMarks(log)));
   for (const event of readEvents(log)) replayer.take(event);
   return replayer.result;

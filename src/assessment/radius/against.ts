@@ -1,4 +1,12 @@
-import type { CaseId, Radius, Reach } from "./types.ts";
+/** A radius beside an earlier one. */
+import { readFileSync, statSync } from "node:fs";
+import { CofferdamError } from "../../errors.ts";
+import { printable } from "../../text.ts";
+import { radiusOfPolicy } from "./index.ts";
+import { inspectFile, inspectText } from "./load.ts";
+import type { CaseId, Radius, Reach, StartedBy } from "./types.ts";
+
+const LARGEST_BASELINE = 16 * 1024 ** 2;
 
 export interface Comparison {
   /** The baseline's radius. */
@@ -7,6 +15,37 @@ export interface Comparison {
   grew: boolean;
   added: (Reach & { case: CaseId })[];
   removed: (Reach & { case: CaseId })[];
+}
+
+/** Undefined for a file that is not the output of `radius --json`. */
+function savedRadius(file: string, text: string): Radius | undefined {
+  let saved: Partial<Radius> | null;
+  try {
+    saved = JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+  if (saved?.score === undefined) return undefined;
+  const hasCases = Array.isArray(saved.cases) && saved.cases.every((one) => Array.isArray(one?.reach));
+  if (saved.version === 1 && typeof saved.score === "number" && hasCases) return saved as Radius;
+  throw new CofferdamError("policy", `${printable(file)} is no radius of this release`, {
+    fix: "Save it again: cofferdam radius --json",
+  });
+}
+
+/** `reference` is a run, a policy, or saved `--json`. */
+export async function baselineOf(
+  reference: string,
+  startedBy: StartedBy,
+  ofRun: (run: string) => Promise<Radius>,
+): Promise<Radius> {
+  const status = statSync(reference, { throwIfNoEntry: false });
+  if (!status?.isFile() && /^(?:last|[\da-f]+)$/i.test(reference)) return ofRun(reference);
+  // A pipe, as from `git show`, can be read only once.
+  const isReadable = status && (status.isFIFO() || (status.isFile() && status.size <= LARGEST_BASELINE));
+  const text = isReadable ? new TextDecoder().decode(readFileSync(reference)) : "";
+  const policy = () => (status?.isFIFO() ? inspectText(reference, text) : inspectFile(reference));
+  return savedRadius(reference, text) ?? radiusOfPolicy(await policy(), { startedBy });
 }
 
 function entries({ cases }: Radius): Map<string, Comparison["added"][number]> {

@@ -3,9 +3,12 @@ import type { Isolation, ProfileName } from "../../policy/types.ts";
 export type CaseId = "holds" | "injected" | "inner" | "outer";
 export type StartedBy = "root" | "user";
 
+/** In the order in which they are shown. */
+export const KINDS = ["files", "hosts", "credentials", "actions", "tenants", "persists", "machine"] as const;
+
 /** One thing within reach. */
 export interface Reach {
-  kind: "files" | "hosts" | "credentials" | "actions" | "tenants" | "persists" | "machine";
+  kind: (typeof KINDS)[number];
   name: string;
   /** What can be done with it. */
   detail: string;

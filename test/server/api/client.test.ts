@@ -62,6 +62,7 @@ test("the commands act on the server's runs, and each within its key's role", as
   expect([JSON.parse(here.stdout), listed]).toMatchObject([[], [{ id: box.id, workspace: box.workspace }]]);
   expect([held, radius]).toMatchObject([[{ id }], { run: box.id, isolation: "container" }]);
   expect(refused).toMatchObject({ exitCode: 125, stderr: expect.stringContaining("approver or admin") });
+  expect((await there(["approvals"])).stdout).toMatch(/action: deploy.*what led to it:\n {2}\| #1 run\.start/s);
   await expect(box.approve(id)).rejects.toThrow("approver or admin");
   expect((await there(["approve", id.slice(0, 8)])).exitCode).toBe(0);
   expect(await verdict).toMatchObject({ allowed: true });
