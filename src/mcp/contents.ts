@@ -1,4 +1,5 @@
 /** Reading and editing a file's bytes for a model. */
+import { isUtf8 } from "node:buffer";
 import { CofferdamError } from "../errors.ts";
 
 /** Characters of a file, a list or a patch in one result. */
@@ -44,6 +45,11 @@ export function pageOfLines(text: string, offset: number, limit = Infinity): { t
 /** Works on bytes, so whatever is not replaced stays as it was, in any encoding. */
 export function replaceIn(bytes: Buffer, old: string, next: string, all: boolean): { bytes: Buffer; count: number } {
   if (bytes.includes(0)) throw new CofferdamError("file", "it is binary or UTF-16", { fix: "Edit it with a program." });
+  if (/\P{ASCII}/u.test(old + next) && !isUtf8(bytes)) {
+    throw new CofferdamError("file", "it is not UTF-8, so only ASCII can be written in its encoding", {
+      fix: "Edit it with a program.",
+    });
+  }
   const source = bytes.toString("latin1");
   // Models write line feeds, whatever the file has.
   const isCrlf = source.includes("\r\n") && !/(?<!\r)\n/.test(source);

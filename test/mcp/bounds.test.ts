@@ -60,6 +60,8 @@ it("reads text as it was saved, and edits no byte but those named", () => {
   const utf16 = Buffer.from("\uFEFFé", "utf16le");
   for (const bytes of [Buffer.from("\uFEFFé"), utf16, Buffer.from(utf16).swap16()]) expect(textOf(bytes)).toBe("é");
   expect(replaceIn(Buffer.from("é a", "latin1"), "a", "b", false).bytes).toEqual(Buffer.from("é b", "latin1"));
+  expect(() => replaceIn(Buffer.from("é a", "latin1"), "a", "ü", false)).toThrow("not UTF-8");
+  expect(`${replaceIn(Buffer.from("é a"), "a", "ü", false).bytes}`).toBe("é ü");
   expect(() => replaceIn(Buffer.from("aaa"), "aa", "b", false)).toThrow("more than once");
   expect(replaceIn(Buffer.from("a a"), "a", "b", true).count).toBe(2);
 });
