@@ -10,6 +10,8 @@ const BLANK = "[secret]";
 /** `TOKEN` would take all that follows a key, and with it the rest of a command. */
 const PRIVATE_KEY =
   /-----BEGIN [A-Z ]{0,30}PRIVATE KEY[\w\s+/=\\:,.-]*?(?:-----END [A-Z ]{0,40}-----|(?![\w\s+/=\\:,.-]))/g;
+/** Too short for a token, and with no name in it. Most arguments are, so most starts compile no other pattern. */
+const PLAIN = /^[^\s=:]{0,14}$/;
 /** Such as `sk-learn-experiments-2024`, which only starts as a token does. */
 const WORDS = /^[a-z]{2,15}(?:[-_.](?:[a-z]{1,15}|\d{1,4})){2,20}$/;
 /** `NAME=`, `"name": `, `name = "`, `--name ` and `Name: Bearer `. */
@@ -22,7 +24,7 @@ const COMPUTED = /^(?:\$[\w({]|`|[\w.]+[([])/;
 const blankTokens = (text: string) => text.replace(TOKEN, (token) => (WORDS.test(token) ? token : BLANK));
 
 function isSecretAs(name: string, value: string): boolean {
-  if (COMPUTED.test(value) || value.includes(BLANK)) return false;
+  if (!name || COMPUTED.test(value) || value.includes(BLANK)) return false;
   // A login as curl takes it. Docker's has two numbers.
   if (/^(?:-u|--user)$/.test(name)) return /^[^\s:/]+:(?!\d+$|\$|\/\/)./.test(value);
   return isSecretByName(/^(?:(?:proxy-)?authorization|cookie|pwd)$/i.test(name) ? "password" : name, value);
@@ -32,12 +34,14 @@ function isSecretAs(name: string, value: string): boolean {
 const mayNameSecret = (name: string) => isSecretAs(name, "anyone:0123456789abcdef");
 
 function blankNamed(text: string): string {
-  let [result, done] = ["", 0];
+  let [result, done, searched] = ["", 0, 0];
   for (const { 0: label, 1: name = "", index } of text.matchAll(NAMED)) {
     VALUE.lastIndex = index + label.length;
-    if (index < done || !mayNameSecret(name)) continue;
+    if (index < Math.max(done, searched) || !mayNameSecret(name)) continue;
     const { quoted, bare } = VALUE.exec(text)?.groups ?? {};
     const value = quoted ?? bare;
+    // Each name inside it would have the rest searched again.
+    if (bare) searched = VALUE.lastIndex;
     if (!value || !isSecretAs(name, value)) continue;
     result += text.slice(done, VALUE.lastIndex - value.length) + BLANK;
     done = VALUE.lastIndex;
@@ -46,6 +50,7 @@ function blankNamed(text: string): string {
 }
 
 function blankText(text: string): string {
+  if (PLAIN.test(text)) return text;
   const plain = text
     .replace(PRIVATE_KEY, BLANK)
     .replace(URL_PASSWORD, (password) => (PLACEHOLDER.test(password) ? password : BLANK));
