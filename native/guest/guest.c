@@ -234,6 +234,7 @@ int guest_main(int argc, char **argv) {
   sigset_t blocked;
   sigfillset(&blocked);
   sigprocmask(SIG_BLOCK, &blocked, NULL);
+  reset_signals();
   sigemptyset(&blocked);
   sigaddset(&blocked, SIGCHLD);
   int children = MUST(signalfd(-1, &blocked, SFD_CLOEXEC | SFD_NONBLOCK), "watch children");

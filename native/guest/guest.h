@@ -40,6 +40,8 @@ struct process {
 
 /* spawn.c: fills in `process` from a SPAWN frame's words. Returns 0 or an errno. */
 int spawn(struct process *process, struct words *request, bool edit_lines);
+/* A program would inherit a signal that is ignored. */
+void reset_signals(void);
 
 /* census.c: whether gVisor holds `limit` processes and threads. It counts only when a count is due. */
 enum { CENSUS_PERIOD_MS = 250 };

@@ -32,6 +32,14 @@ describe.each(TIERS)("on %s", (tier) => {
     await expect.poll(async () => (await box.sh("pgrep -x 'sleep|yes'")).exitCode).toBe(1);
   });
 
+  test("a workload that keeps stopping every process cannot hold up a timeout", async () => {
+    const own = await sandbox(tier);
+    await once(own.spawn(["sh", "-c", "echo; while :; do kill -STOP -1; done 2>/dev/null"]).stdout, "data");
+    for (let round = 0; round < 4; round++) {
+      expect(await own.exec(["sleep", "60"], { timeout: "50ms" })).toMatchObject({ exitCode: 124 });
+    }
+  });
+
   test("bad commands are refused, and say why", async () => {
     await expect(box.exec([])).rejects.toThrow(/empty/);
     await expect(box.exec("ls -l")).rejects.toThrow(/array of strings/);

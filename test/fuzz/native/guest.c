@@ -54,6 +54,8 @@ static void wind_down(void) {
 }
 
 int fake_poll(struct pollfd *watched, nfds_t count, int timeout) {
+  /* The wait for a new child to run its program. */
+  if (watched[0].fd != STDIN_FILENO) return require_open(watched[0].fd), choose(4) != 3;
   for (unsigned frames = choose(4); frames > 0; frames--) add_frame();
   if (is_spent() && !sent.end) wind_down();
   watched[0].revents = sent.end ? POLLIN : 0;
@@ -90,11 +92,15 @@ pid_t fake_fork(void) {
   return FIRST_PID + world.forks++;
 }
 
+pid_t fake_clone(int (*run)(void *), void *stack, int flags, void *argument) { return fake_fork() ?: run(argument); }
+
 pid_t fake_waitpid(pid_t pid, int *status, int options) {
   for (int child = 0; child < world.forks; child++)
     if (world.alive[child] && !choose(4)) return world.alive[child] = false, *status = choose(256), FIRST_PID + child;
   return 0;
 }
+
+int fake_waitid(int kind, pid_t pid, siginfo_t *found, int options) { return found->si_pid = choose(2) * pid, 0; }
 
 int fake_kill(pid_t pid, int number) {
   unsigned child = (pid < 0 ? -pid : pid) - FIRST_PID;
