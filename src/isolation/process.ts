@@ -18,25 +18,51 @@ export interface SandboxProcess {
   resize(columns: number, rows: number): void;
 }
 
+/** A piece of output that waits is joined to the next while both are below this. Each costs far more than a byte. */
+const SMALL = 4096;
+
 /** Gives credit back only as its reader takes the bytes. */
 class Output extends Readable {
   readonly #grant: (size: number) => void;
+  readonly #waiting: Buffer[] = [];
+  #isFull = false;
   #owed = 0;
 
   constructor(grant: (size: number) => void) {
-    super({ highWaterMark: LARGEST_CHUNK });
+    super({ highWaterMark: 0 });
     this.#grant = grant;
   }
 
   deliver(chunk: Buffer): void {
     if (chunk.length === 0) return;
-    this.#owed += chunk.length;
-    if (this.destroyed || this.push(compact(chunk))) this._read();
+    const last = this.#waiting.at(-1);
+    if (last && Math.max(last.length, chunk.length) < SMALL) this.#waiting.splice(-1, 1, Buffer.concat([last, chunk]));
+    else this.#waiting.push(compact(chunk));
+    if (this.destroyed || !this.#isFull) this._read();
+  }
+
+  finish(): void {
+    this.#handOn();
+    this.push(null);
+  }
+
+  #handOn(): void {
+    for (const piece of this.#waiting.splice(0)) {
+      this.#owed += piece.length;
+      this.#isFull = !this.destroyed && !this.push(piece);
+    }
+  }
+
+  #repay(): void {
+    if (this.#owed > 0) this.#grant(this.#owed);
+    this.#owed = 0;
   }
 
   override _read(): void {
-    if (this.#owed > 0) this.#grant(this.#owed);
-    this.#owed = 0;
+    this.#isFull = false;
+    this.#repay();
+    this.#handOn();
+    if (!this.#isFull) this.#repay();
   }
 
   override _destroy(error: Error | null, done: (error: Error | null) => void): void {
@@ -79,8 +105,8 @@ export function createProcess(connect: (receive: FrameSink) => FrameSink): Sandb
     if (type === Frame.credit) credit += payload.readUInt32LE(4);
     if (type === Frame.exit) {
       running = false;
-      stdout.push(null);
-      stderr.push(null);
+      stdout.finish();
+      stderr.finish();
       settle(payload.readUInt32LE(0));
     }
     pump();

@@ -32,22 +32,25 @@ test("a byte of output does not keep alive all that arrived with it", async () =
   expect(pinnedBy(kept)).toBeLessThan(LARGEST_CHUNK);
 });
 
-test("output that comes a byte at a time is not kept as an object for each", async () => {
-  setFlagsFromString("--expose-gc");
-  const collectGarbage = runInNewContext("gc");
-  const heap = () => collectGarbage() ?? process.memoryUsage().heapUsed;
-  const { child, send } = guest();
-  const result = collect(() => child, {});
-  await new Promise(setImmediate);
-  const before = heap();
-  for (let round = 0; round < 50; round++) {
-    send(...Array(1000).fill(BYTE));
+test.each(["collected", "unread"])(
+  "%s output that comes a byte at a time is not kept as an object for each",
+  async (kind) => {
+    setFlagsFromString("--expose-gc");
+    const collectGarbage = runInNewContext("gc");
+    const heap = () => collectGarbage() ?? process.memoryUsage().heapUsed;
+    const { child, send } = guest();
+    const result = kind === "collected" ? collect(() => child, {}) : undefined;
     await new Promise(setImmediate);
-  }
-  expect((heap() - before) / 50_000).toBeLessThan(40);
-  send(encodeFrame(Frame.exit, 1, numbers(0)));
-  expect((await result).stdout.equals(Buffer.alloc(50_000, 1))).toBe(true);
-});
+    const before = heap();
+    for (let round = 0; round < 50; round++) {
+      send(...Array(1000).fill(BYTE));
+      await new Promise(setImmediate);
+    }
+    expect((heap() - before) / 50_000).toBeLessThan(40);
+    send(encodeFrame(Frame.exit, 1, numbers(0)));
+    expect((await (result ?? collect(() => child, {}))).stdout.equals(Buffer.alloc(50_000, 1))).toBe(true);
+  },
+);
 
 test("a byte of a response's body does not keep alive the framing around it", () => {
   const parser = new ResponseParser("GET", 16_384);
