@@ -75,6 +75,22 @@ describe.each(TIERS)("on %s", (tier) => {
     expect(await roomy.close(), "the control").toMatchObject({ ending: "closed", exitCode: 0 });
   });
 
+  test.skipIf(tier === "container")(
+    "disk, in deleted files that are only mapped (the container cannot size those)",
+    async () => {
+      const hoard = (seconds) =>
+        python(`import ctypes, os, time
+for n in range(6):
+    fd = os.open("/tmp/f", os.O_RDWR | os.O_CREAT); os.write(fd, bytes(10 << 20))
+    ctypes.CDLL(None).mmap(None, 4096, 1, 1, fd, 0); os.unlink("/tmp/f"); os.close(fd)
+time.sleep(${seconds})`);
+      const box = await sandbox(tier, { limits: { disk: "32MiB" } });
+      expect((await box.exec(hoard(20))).exitCode).toBe(137);
+      const roomy = await sandbox(tier, { limits: { disk: "128MiB" } });
+      expect((await roomy.exec(hoard(0.2))).exitCode, "the control").toBe(0);
+    },
+  );
+
   test("no one file can outgrow the disk limit, however fast it is made", async () => {
     const box = await sandbox(tier, { limits: { disk: "32MiB" } });
     expect((await box.sh("fallocate -l 8M small")).exitCode, "the control").toBe(0);
