@@ -46,6 +46,7 @@ const ISSUERS: Issuer[] = [
         ...["runners/*-token", "runners/generate-jitconfig", "keys", "user/*_keys"],
       ),
     },
+    { methods: ["PATCH"], paths: anywhere("applications/*/token") },
     { paths: anywhere("copilot_internal/*/token") },
   ].map((endpoints) => ({
     host: /^api\.(?:github|.+\.ghe)\.com$/,
