@@ -2,6 +2,9 @@
 #include "snapshot/snapshot.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -31,6 +34,27 @@ static int guard_main(char **program) {
   die("run %s", program[0]);
 }
 
+/*
+ * beside COUNT WORD... COMMAND...: starts the program of COUNT words, with our environment and its output on descriptor 3,
+ * and goes on as COMMAND with no environment. Each start of a process costs the supervisor milliseconds, and us far less.
+ */
+static int beside_main(int count, char **argv) {
+  enum { OUTPUT = 3, LONGEST_SECONDS = 20 };
+  signal(SIGCHLD, SIG_IGN);
+  if (MUST(fork(), "start %s", argv[0]) == 0) {
+    int null = open("/dev/null", O_RDWR);
+    dup2(null, STDIN_FILENO), dup2(OUTPUT, STDOUT_FILENO), dup2(null, STDERR_FILENO);
+    close_from(OUTPUT);
+    signal(SIGCHLD, SIG_DFL);
+    alarm(LONGEST_SECONDS);
+    argv[count] = NULL;
+    _exit(execvp(argv[0], argv));
+  }
+  close(OUTPUT);
+  execve(argv[count], argv + count, (char *[]){NULL});
+  die("run %s", argv[count]);
+}
+
 static int whiteout_main(void) {
   size_t size;
   char *input = read_input(&size);
@@ -43,6 +67,7 @@ int workspace_main(int argc, char **argv) {
   const char *command = argc > 1 ? argv[1] : "";
   errno = 0;
   if (!strcmp(command, "walk")) return walk_main(argc - 1, argv + 1);
+  if (!strcmp(command, "beside") && argc > 3 && argc > 3 + atoi(argv[2])) return beside_main(atoi(argv[2]), argv + 3);
   if (!strcmp(command, "scan") && argc == 4) return scan_main(argv[2], argv[3]);
   if (!strcmp(command, "remove") && argc == 3) return remove_main(argv[2]);
   if (!strcmp(command, "pack") && argc >= 3) return pack_main(argv[2], argv + 3, false);

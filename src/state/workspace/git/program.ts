@@ -11,18 +11,22 @@ interface GitOptions {
   input?: string;
 }
 
-/** What git printed, or undefined if it failed or is not installed. */
-export function git(args: string[], { workspace, env, input }: GitOptions): Promise<Buffer | undefined> {
+export interface HostCommand {
+  argv: string[];
+  env: NodeJS.ProcessEnv;
+}
+
+export function gitCommand(args: string[], { workspace, env }: GitOptions): HostCommand {
   const PATH = [...hostPath(), ...SYSTEM_PATH].filter((place) => !isWithin(place, workspace)).join(":");
-  const options = {
-    cwd: "/",
-    env: { ...env, PATH },
-    encoding: "buffer",
-    maxBuffer: 64 << 20,
-    timeout: 20_000,
-  } as const;
+  return { argv: ["git", ...args], env: { ...env, PATH } };
+}
+
+/** What git printed, or undefined if it failed or is not installed. */
+export function git(args: string[], given: GitOptions): Promise<Buffer | undefined> {
+  const { env } = gitCommand(args, given);
+  const options = { cwd: "/", env, encoding: "buffer", maxBuffer: 64 << 20, timeout: 20_000 } as const;
   return new Promise((resolve) => {
     const child = execFile("git", args, options, (error, output) => resolve(error ? undefined : output));
-    child.stdin?.on("error", () => {}).end(input);
+    child.stdin?.on("error", () => {}).end(given.input);
   });
 }

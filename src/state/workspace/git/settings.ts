@@ -5,7 +5,7 @@ import { fields } from "../../../bytes.ts";
 import type { GuestSetup } from "../../../policy/ports.ts";
 import { readable } from "../files.ts";
 import { realOf } from "../start/places.ts";
-import { git } from "./program.ts";
+import { gitCommand, type HostCommand } from "./program.ts";
 
 /** Without these, commits inside would have no author, or files would look changed. */
 const CARRIED = [
@@ -28,17 +28,22 @@ export interface GitSettings {
   sources: string[];
 }
 
-/** A `hosted` workspace is not this user's: it gets none of their settings, and git does not read its own. */
-export async function readGitSettings(workspace: string, top: string, hosted = false): Promise<GitSettings> {
-  const { GIT_DIR, GIT_WORK_TREE, ...env }: NodeJS.ProcessEnv = hosted ? { XDG_CONFIG_HOME: "/dev/null" } : process.env;
+/** The command whose output `readGitSettings` takes. */
+export function listGitSettings(workspace: string): HostCommand {
+  const { GIT_DIR, GIT_WORK_TREE, ...env } = process.env;
   // Listing runs nothing. Without `safe.directory`, git would pass over the hooks' path in another user's repository.
   const args = ["-c", "safe.directory=*", "-C", workspace, "config", "--list", "--show-origin", "-z"];
-  const listed = hosted ? undefined : await git(args, { workspace, env });
+  return gitCommand(args, { workspace, env });
+}
+
+/** A `hosted` workspace is not this user's: it gets none of their settings, and git does not read its own. */
+export function readGitSettings(listed: Buffer, top: string, hosted: boolean): GitSettings {
+  const env: NodeJS.ProcessEnv = hosted ? { XDG_CONFIG_HOME: "/dev/null" } : process.env;
   const values = new Map<string, string>();
   const sources = new Set<string>();
   const expand = (path: string, from = top) => realOf(resolve(from, path.replace(/^~(?=\/)/, homedir())));
   let origin = top;
-  for (const [n, field] of fields(listed ?? Buffer.of()).entries()) {
+  for (const [n, field] of fields(listed).entries()) {
     if (n % 2 === 0) {
       origin = resolve(top, field.replace(/^file:/, ""));
       continue;

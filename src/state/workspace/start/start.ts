@@ -6,7 +6,7 @@ import type { GuestSetup } from "../../../policy/ports.ts";
 import { isRoot, statOf } from "../files.ts";
 import { findLayout, ownLayout } from "../git/layout.ts";
 import { withOwner } from "../git/owners.ts";
-import { readGitSettings } from "../git/settings.ts";
+import { listGitSettings, readGitSettings } from "../git/settings.ts";
 import { ABSENT, type State, upperOf, writeState } from "../state.ts";
 import type { Root, WorkspaceOptions } from "../types.ts";
 import { buildMask } from "./mask.ts";
@@ -55,9 +55,8 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
   const mounts = mountsBelow("the workspace", paths);
   const stamp = String(BigInt(Date.now() + 1) * 1_000_000n);
   if (options.unmounted) symlinkSync("hidden", join(directory, "whiteout"));
-  const walking = walk(directory, paths, stamp);
-  const reading = readGitSettings(path, layout.repository?.top ?? path, inside !== undefined);
-  const walked = await walking;
+  const hosted = inside !== undefined;
+  const walked = await walk(directory, paths, stamp, hosted ? undefined : listGitSettings(path));
   try {
     const secrets = await findSecrets([...walked.sightings, ...mounts], paths, options);
     // Only a copy goes elsewhere, and nobody works in a server's directory.
@@ -77,7 +76,7 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
     mkdirSync(join(directory, "kept"));
     const overlays = paths.map((root, n) => buildRoot(directory, root, n, masks));
     if (inside && overlays[0]) overlays[0].path = inside;
-    const { setup, excludes, sources } = await reading;
+    const { setup, excludes, sources } = readGitSettings(await walked.printed, layout.repository?.top ?? path, hosted);
     if (shown && shown.top !== path) {
       // Git has to look above the workspace's own mount, and a `.git` file there is out of the sandbox's sight.
       setup.env.GIT_DISCOVERY_ACROSS_FILESYSTEM = "1";

@@ -1,7 +1,9 @@
 /** The one walk at the start of a run. */
 import { spawn } from "node:child_process";
+import type { Readable } from "node:stream";
 import { fields, toFields } from "../../../bytes.ts";
 import { HELPER_PATH } from "../../../paths.ts";
+import type { HostCommand } from "../git/program.ts";
 import { helperFailure } from "../helper.ts";
 import { SECRET_NAMES } from "./secrets.ts";
 
@@ -20,32 +22,43 @@ const KINDS = { f: "file", l: "link", d: "directory", s: "socket", "!": "closed"
 
 export interface Walk {
   sightings: Sighting[];
+  /** What the program beside it printed. */
+  printed: Promise<Buffer>;
   /** Starts the early copy of everything but `secrets`. */
   copy(secrets: string[]): Promise<void>;
   stop(): Promise<void>;
 }
 
-/** With a `stamp` other than "0", this also writes the manifest into `directory`. */
-export function walk(directory: string, roots: string[], stamp: string): Promise<Walk> {
-  const args = ["workspace", "walk", stamp, directory, ...roots, "--", ...SECRET_NAMES, "--", ...UNCOPIED];
-  const child = spawn(HELPER_PATH, args, { env: {} });
-  const closed = new Promise<void>((resolve) => child.on("close", () => resolve()));
-  const output: Buffer[] = [];
-  let complaint = "";
-  child.stdin.on("error", () => {});
-  child.stdout.on("data", (chunk) => output.push(chunk));
-  child.stderr.on("data", (chunk) => {
-    complaint += chunk;
+/** All that comes from the stream, however that ends. */
+function gather(stream: Readable | undefined): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  return new Promise((resolve) => {
+    const settle = () => resolve(Buffer.concat(chunks));
+    if (!stream) return settle();
+    stream.on("data", (chunk) => chunks.push(chunk));
+    for (const event of ["end", "error", "close"]) stream.on(event, settle);
   });
+}
+
+/** With a `stamp` other than "0", this also writes the manifest into `directory`. The helper starts `beside` too. */
+export function walk(directory: string, roots: string[], stamp: string, beside?: HostCommand): Promise<Walk> {
+  const own = ["workspace", "walk", stamp, directory, ...roots, "--", ...SECRET_NAMES, "--", ...UNCOPIED];
+  const args = beside ? ["workspace", "beside", `${beside.argv.length}`, ...beside.argv, HELPER_PATH, ...own] : own;
+  const stdio = Array<"pipe">(beside ? 4 : 3).fill("pipe");
+  const child = spawn(HELPER_PATH, args, { env: beside?.env ?? {}, cwd: "/", stdio });
+  const closed = new Promise<void>((resolve) => child.on("close", () => resolve()));
+  const [output, complaint, printed] = [gather(child.stdout), gather(child.stderr), gather(child.stdio[3] as Readable)];
+  child.stdin.on("error", () => {});
   return new Promise((resolve, reject) => {
-    const fail = (cause: string) => reject(helperFailure(`look through ${roots[0]}`, cause));
+    const fail = (cause: unknown) => reject(helperFailure(`look through ${roots[0]}`, `${cause}`));
     child.on("error", (error) => fail(error.message));
-    child.stdout.on("end", () => {
-      const records = fields(Buffer.concat(output));
+    output.then((bytes) => {
+      const records = fields(bytes);
       // Without the closing record, a secret may have gone unreported.
-      if (records.pop() !== "") return void closed.then(() => fail(complaint));
+      if (records.pop() !== "") return void complaint.then(fail);
       resolve({
         sightings: records.map((text) => ({ kind: KINDS[text[0] as keyof typeof KINDS], path: text.slice(1) })),
+        printed,
         async copy(secrets) {
           if (child.stdin.destroyed) return;
           await new Promise<void>((sent) => child.stdin.once("close", sent).end(toFields([...secrets, ""]), sent));
