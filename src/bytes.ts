@@ -1,7 +1,7 @@
 /** File names and arguments are bytes. Here a byte that is not UTF-8 is the lone surrogate U+DC00 + byte, so that none is lost. */
 import { isUtf8 } from "node:buffer";
 
-const ESCAPED_BYTE = /([\udc80-\udcff])/u;
+export const ESCAPED_BYTE = /([\udc80-\udcff])/u;
 
 export function decode(bytes: Buffer): string {
   if (isUtf8(bytes)) return bytes.toString();

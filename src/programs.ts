@@ -24,7 +24,7 @@ export function isExecutable(path: string): boolean {
 
 /** Whether an existing path, or a directory on the way to it, really lies in `directory`, whatever links say. */
 export function leadsThrough(path: string, directory: string): boolean {
-  for (let at = path; at !== "/"; at = dirname(at)) if (isWithin(realpathSync(at), directory)) return true;
+  for (let at = path; at !== "/"; at = dirname(at)) if (isWithin(realpathSync.native(at), directory)) return true;
   return false;
 }
 

@@ -57,6 +57,8 @@ static _Noreturn void keep(pid_t engine, int children, int packets) {
   if (!recorder_finish()) tell("{\"type\":\"unheard\"}");
   watchdog_check(true);
   if (limit || (limit = watchdog_verdict(true))) tell("{\"type\":\"limit\",\"limit\":\"%s\"}", limit);
+  /* Our exit waits on the kernel for milliseconds, and the supervisor can clean up meanwhile. */
+  close(STDERR_FILENO);
   tell("{\"type\":\"stopped\",\"code\":%d}", exit_code(status));
   _exit(0);
 }
@@ -68,10 +70,16 @@ static _Noreturn void run_keeper(int mapped, bool privileged) {
   /* Changing ids clears both, so they come after. When we die, the kernel kills our whole PID namespace. */
   MUST(prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the launcher");
   MUST(prctl(PR_SET_DUMPABLE, 1), "own our /proc entries");
-  if (poll(&(struct pollfd){mapped, POLLIN, 0}, 1, 0) != 0) _exit(125);
+  if (poll(&(struct pollfd){mapped, 0, 0}, 1, 0) != 0) _exit(125);
+  close(PLAN_FD);
+  if (!privileged) open_stage();
+  int network = build_network(), packets = watch_packets();
+  plan_read(mapped);
   close(mapped);
 
   if (privileged) {
+    /* The copy locks the launcher's mounts together, with their flags. */
+    MUST(unshare(CLONE_NEWNS), "user namespace: create a mount namespace");
     /* A mount inherited from a more privileged namespace cannot become the root, but a bind of it can. */
     int copy = MUST(syscall(SYS_open_tree, AT_FDCWD, ".", OPEN_TREE_CLONE | AT_RECURSIVE | O_CLOEXEC), "clone the tree");
     MUST(syscall(SYS_move_mount, copy, "", AT_FDCWD, ".", MOVE_MOUNT_F_EMPTY_PATH), "attach the tree");
@@ -81,7 +89,6 @@ static _Noreturn void run_keeper(int mapped, bool privileged) {
     build_tree();
   }
   enter_tree();
-  int network = build_network(), packets = watch_packets();
 
   sigset_t child_signal;
   sigemptyset(&child_signal);
@@ -98,7 +105,7 @@ static _Noreturn void run_keeper(int mapped, bool privileged) {
 int launch_main(void) {
   MUST(fcntl(SUPERVISOR_FD, F_SETFL, 0), "reach the supervisor");
   tell("{\"type\":\"hello\"}");
-  plan_read();
+  plan_read(PLAN_FD);
   umask(0);
   /* A crash dump would go to the host's own handler, outside every limit. */
   MUST(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}), "turn off core dumps");
@@ -109,11 +116,11 @@ int launch_main(void) {
   uid_t host_id = plan_number("host-id");
   if (host_id) {
     MUST(unshare(CLONE_NEWNS), "user namespace: create a mount namespace");
-    build_tree();
+    open_stage();
   }
   int mapped[2], status;
   MUST(pipe2(mapped, O_CLOEXEC), "make a pipe");
-  int namespaces = CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC;
+  int namespaces = CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | (host_id ? 0 : CLONE_NEWNS);
   pid_t keeper = MUST(syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0), "user namespace: create");
   if (keeper == 0) {
     close(mapped[1]);
@@ -122,8 +129,13 @@ int launch_main(void) {
   map_ids(keeper);
   /* When the host runs out of memory, the sandbox goes before its supervisor. */
   MUST(write_file(format("/proc/%d/oom_score_adj", keeper), "500"), "set the OOM score");
-  if (host_id) become(host_id, host_id, true);
   MUST(write_all(mapped[1], "", 1), "release the keeper");
+  plan_read(PLAN_FD);
+  if (host_id) {
+    build_tree();
+    become(host_id, host_id, true);
+  }
+  plan_pass_on(mapped[1]);
 
   /* The keeper reads the end of this pipe as our death, so it is the one descriptor that we keep. */
   MUST(dup2(mapped[1], STDIN_FILENO), "keep the pipe");

@@ -1,6 +1,6 @@
 /*
  * The host side of a sandbox. Three processes, each the parent of the next:
- *   launcher  in the caller's namespaces; maps ids, then only waits
+ *   launcher  in the caller's namespaces; maps ids and, as root, builds the tree; then only waits
  *   keeper    PID 1 of the outer namespaces, in the gateway's network; watches limits and refused packets, and records
  *   engine    the container's init, or runsc; in the workload's network and cgroup
  */
@@ -23,8 +23,13 @@ enum { WORKLOAD_ID = 1000 };
 #define NAMES_MASK 0xfffe0000u
 #define RESOLVER_ADDRESS 0xc6120001u
 
-/* plan.c: the supervisor's instructions, as steps whose first word is a verb. */
-void plan_read(void);
+/*
+ * plan.c: the supervisor's instructions, as steps whose first word is a verb. They come in two parts, so that the
+ * namespaces and the network are built while the supervisor still plans the tree. Reading a part moves the earlier steps.
+ */
+void plan_read(int fd);
+/* Writes the last part that was read. */
+void plan_pass_on(int fd);
 /* The next step with this verb after `previous` (NULL for the first). A NULL verb matches every step. */
 struct words *plan_next(const char *verb, struct words *previous);
 /* A step's only argument as a number, or 0 when the plan has no such step. */
@@ -50,7 +55,8 @@ void become_mapped_root(void);
 /* as-root ROLE ARG...: runs the helper again in that role, as a mapped root. */
 int as_root_main(char **argv);
 
-/* mounts.c: builds the plan's tree and leaves it as the working directory; then makes that directory the root. */
+/* mounts.c: makes an empty working directory in memory, builds the plan's tree there, and makes that the root. */
+void open_stage(void);
 void build_tree(void);
 void enter_tree(void);
 

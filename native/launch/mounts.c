@@ -152,11 +152,14 @@ static void create_step(struct words *step, bool is_link) {
   inherit_owner(directory, name);
 }
 
-void build_tree(void) {
+void open_stage(void) {
   const char *stage = plan_next("stage", NULL)->word[1];
   MUST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "user namespace: make mounts private");
   MUST(mount("tmpfs", stage, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755"), "mount tmpfs");
   MUST(chdir(stage), "enter %s", stage);
+}
+
+void build_tree(void) {
   tree = MUST(open(".", O_PATH | O_CLOEXEC), "open the tree");
   EACH_STEP(step, NULL) {
     char **word = step->word;

@@ -232,7 +232,7 @@ int build_network(void) {
   for (int index = 0; index <= has_ipv6; index++) {
     configure(&gateway, &families[index], GATEWAY_LINK, true);
     /* A VM's own kernel has the workload's address, and ours must not answer for it. */
-    if (!plan_next("vm", NULL)) configure(&workload, &families[index], WORKLOAD_LINK, false);
+    if (!plan_next("bare-link", NULL)) configure(&workload, &families[index], WORKLOAD_LINK, false);
   }
   close(gateway.fd);
   close(workload.fd);

@@ -118,13 +118,12 @@ void recorder_start(struct recorder settings) {
   pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void *stop_watching(void *unused) { return drop(TOUCHES), unused; }
-
 bool recorder_finish(void) {
   close(finish[1]);
   if (pthread_timedjoin_np(thread, NULL, &(struct timespec){time(NULL) + FINISH_WITHIN_S, 0})) return false;
-  /* Closing inotify waits on the kernel for milliseconds, which can pass beside the keeper's other waits. */
-  if (slots[TOUCHES].fd >= 0) pthread_create(&thread, NULL, stop_watching, NULL);
+  /* Closing inotify waits until the kernel has freed its watches. This way, that happens during the keeper's other waits. */
+  for (size_t at = 0; at < recorder.count; at += 2)
+    if (watches[at] > 0) inotify_rm_watch(slots[TOUCHES].fd, watches[at]);
   shutdown(recorder.output, SHUT_WR);
   return true;
 }

@@ -19,4 +19,6 @@ process.on("uncaughtException", (error) => {
   report(error);
   process.exit();
 });
+// Nothing is left to do by then, and Node's orderly teardown of its heap takes milliseconds.
+process.once("beforeExit", () => process.once("exit", () => process.exit()));
 program(process.argv[2]).parseAsync().catch(report);

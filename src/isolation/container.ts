@@ -45,17 +45,16 @@ export const container: Backend = {
   },
   start(spec) {
     const { pids, disk, memory } = spec.limits;
-    const ids = singleId(spec.policy);
     const renames = isPrivileged() ? [] : [["serve-renames"]];
     return launch(spec, {
       tasks: pids + 1,
       pids: ({ enforced }) => (enforced.includes("pids") ? "cgroup" : "rlimit"),
+      namespaces: singleId(spec.policy),
       steps({ enforced }) {
         // The rlimit counts the guest, the keeper's two threads and a rename server, where the recorder is not that.
         const tasks = enforced.includes("pids") ? 0 : pids + 3 + (spec.recording?.calls ? 0 : renames.length);
         const cpus = existsSync(CPUS) ? [["bind", ROOTFS + CPUS, CPUS, "ro"]] : [];
         return [
-          ...ids,
           ...planTree(spec, [...devices(memory), ...cpus]),
           ...MASKED.map((name) => ["mask", `/proc/${name}`]),
           // Through /proc/self/mem, Wasm code that can only write files could run native code.

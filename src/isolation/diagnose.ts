@@ -37,7 +37,7 @@ function namespaceAdvice(text: string, { sysctl, inContainer }: Surroundings): s
     const setting = `user.max_${kinds.find((kind) => sysctl(`user.max_${kind}_namespaces`) === "0") ?? "user"}_namespaces`;
     return [`${setting} allows no more namespaces.`, `Raise it: sudo sysctl -w ${setting}=65536`];
   }
-  if (!/Operation not permitted|Permission denied/.test(text)) return undefined;
+  if (!/Operation not permitted|Permission denied|^network: set .*Read-only file system/.test(text)) return undefined;
   if (inContainer) return ["This is a container, which forbids the namespaces that a sandbox needs.", DOCKER_FIX];
   if (!/^user namespace|^mount tmpfs|^set gid/.test(text)) return undefined;
   if (sysctl("kernel.unprivileged_userns_clone") === "0") {

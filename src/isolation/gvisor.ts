@@ -110,8 +110,8 @@ export const gvisor: Backend = {
     const engine: Engine = {
       tasks: Math.min(spec.limits.pids * HOST_TASKS.each + HOST_TASKS.fixed, 4_000_000),
       pids: () => "gvisor",
+      namespaces: ids,
       steps: () => [
-        ...ids,
         ...planTree({ ...spec, files }, [...engineSteps(spec, runsc, outbox), configuration]),
         ...renames,
         ["hasten-runsc"],

@@ -59,7 +59,9 @@ export function placeHostSystem(
     if (lstatSync(path).isSymbolicLink()) tree.place(path, "link", readlinkSync(path));
     else tree.place(path, "bind", path, "ro");
   }
-  const secret = [...SITE_DIRECTORIES, ...hidden].filter((path) => existsSync(path)).map((path) => realpathSync(path));
+  const secret = [...SITE_DIRECTORIES, ...hidden]
+    .filter((path) => existsSync(path))
+    .map((path) => realpathSync.native(path));
   const masked: string[] = [];
   for (const path of new Set(secret.sort())) {
     const holder = [...shown, ...etc].findLast((directory) => isWithin(path, directory));

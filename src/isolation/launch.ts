@@ -1,7 +1,9 @@
 /** Starts the C helper, which builds the namespaces from a plan. native/launch/launch.h describes its processes. */
 import { type ChildProcess, spawn } from "node:child_process";
 import type { Socket as DatagramSocket } from "node:dgram";
+import { mkdirSync } from "node:fs";
 import { createServer } from "node:net";
+import { join } from "node:path";
 import type { Duplex, Readable, Writable } from "node:stream";
 import { HELPER_PATH } from "../paths.ts";
 import type { CgroupPort, Cgroups } from "../policy/ports.ts";
@@ -15,7 +17,7 @@ import {
 } from "./backend.ts";
 import { Channel } from "./channel.ts";
 import { pathPairs, Records } from "./records.ts";
-import { encodeWords, type Word } from "./words.ts";
+import { encodePart, type Word } from "./words.ts";
 
 const START_DEADLINE_MS = 60_000;
 const STOP_DEADLINE_MS = 10_000;
@@ -29,6 +31,8 @@ export interface Engine {
   /** The most threads that the host may have to run for it. */
   tasks: number;
   pids(cgroups: Cgroups): Enforcers["pids"];
+  /** The ids and the kind of link: what the namespaces are built from, while `steps` is worked out. */
+  namespaces: Step[];
   steps(cgroups: Cgroups): Step[];
 }
 
@@ -147,9 +151,11 @@ export async function launch(spec: MachineSpec, engine: Engine): Promise<Launche
   let deadline: NodeJS.Timeout | undefined;
   try {
     const cgroups = spec.cgroups.create(engine.tasks, scoped);
+    const stage = join(spec.scratch, "stage");
+    mkdirSync(stage, { recursive: true, mode: 0o700 });
+    plan.write(encodePart([...limitSteps(spec.limits, cgroups), ["stage", stage], ...engine.namespaces]));
     const recorded = [["paths", ...pathPairs(spec.recording)], ...(spec.recording?.calls ? [["record"]] : [])];
-    const steps = [...limitSteps(spec.limits, cgroups), ...recorded, ...engine.steps(cgroups), ["end"]];
-    plan.end(Buffer.concat(steps.map(encodeWords)));
+    plan.end(encodePart([...recorded, ...engine.steps(cgroups)]));
     const channel = await new Promise<Channel>((resolve, reject) => {
       const channel: Channel = new Channel(child.stdout as Readable, child.stdin as Writable, {
         ready: () => resolve(channel),

@@ -12,7 +12,7 @@ export function findRunsc(untrusted: string[]): string {
   const found = hostPath()
     .map((entry) => join(entry, "runsc"))
     .find((path) => isExecutable(path) && !untrusted.some((directory) => leadsThrough(path, directory)));
-  if (found) return realpathSync(found);
+  if (found) return realpathSync.native(found);
   throw new CofferdamError("isolation", "runsc: not found on PATH", { fix: "Install it: sudo apt-get install runsc" });
 }
 

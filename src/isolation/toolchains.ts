@@ -19,8 +19,8 @@ export interface Toolchains {
 const PREFIX_PARTS = ["bin", "lib", "lib64", "libexec", "include", "share"];
 const MANAGER_PARTS = ["bin", "shims", "libexec", "versions", "version", "plugins", "installs", "pyenv.d", "rbenv.d"];
 
-const has = (directory: string, name: string) => existsSync(join(directory, name));
-const below = (directory: string, names: string[]) => names.map((name) => join(directory, name));
+const has = (directory: string, name: string) => existsSync(`${directory}/${name}`);
+const below = (directory: string, names: string[]) => names.map((name) => `${directory}/${name}`);
 const hasPython = (prefix: string) =>
   has(prefix, "bin/python3") &&
   has(prefix, "lib") &&
@@ -62,7 +62,7 @@ function interpreterOf(environment: string): string[] {
 function partsOf(bin: string): string[] {
   try {
     // Version managers put a link on PATH: the programs may name their files by either path.
-    return [...new Set([bin, realpathSync(bin)])].flatMap(recognise);
+    return [...new Set([bin, realpathSync.native(bin)])].flatMap(recognise);
   } catch {
     // PATH often names directories that are gone, or that are another user's.
     return [];
@@ -71,7 +71,7 @@ function partsOf(bin: string): string[] {
 
 /** The program that the user asked to run is shown wherever it is, with the package that it belongs to. */
 function commandParts(program: string): string[] {
-  const real = realpathSync(program);
+  const real = realpathSync.native(program);
   const modules = /^.*?\/node_modules(?=\/)/.exec(real)?.[0];
   return [program, real, ...(modules ? [modules] : partsOf(dirname(real)))];
 }
@@ -79,7 +79,7 @@ function commandParts(program: string): string[] {
 export function findToolchains(workspace: string, command?: string): Toolchains {
   const isSystem = (path: string) => SYSTEM_DIRECTORIES.some((directory) => isWithin(path, directory));
   const entries = hostPath();
-  const wanted = entries.filter((entry) => !isSystem(entry)).flatMap(partsOf);
+  const wanted = [...new Set(entries)].filter((entry) => !isSystem(entry)).flatMap(partsOf);
   const program =
     command && (isAbsolute(command) ? resolve(command) : !command.includes("/") && findProgram(command, entries));
   // A link in the workspace must not choose what is shown, by whichever path the workspace is reached.

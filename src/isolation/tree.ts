@@ -56,7 +56,6 @@ class Tree {
     if (image) this.#placeOverImage(image);
     else this.#placeFiles(madeUpFiles(this.#spec.home));
     return [
-      ["stage", this.#directory("stage", 0o700)],
       ["directory", "/proc"],
       ...root,
       ["bind", ROOTFS + GUEST_HELPER, HELPER_PATH, "ro"],

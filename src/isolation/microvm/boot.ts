@@ -1,6 +1,6 @@
 /** Boots a guest that holds nothing of any run, and saves it. Every sandbox starts as a copy of such a snapshot. */
 import { execFileSync } from "node:child_process";
-import { chmodSync, mkdirSync, readFileSync, truncateSync, utimesSync, writeFileSync } from "node:fs";
+import { chmodSync, readFileSync, truncateSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { CofferdamError, messageOf } from "../../errors.ts";
 import { HELPER_PATH } from "../../paths.ts";
@@ -58,8 +58,6 @@ async function bootFiles(vmm: Vmm, shape: Shape, guest: string, work: string): P
 async function bootAndSave(spec: MachineSpec, vmm: Vmm, shape: Shape, entry: string, work: string): Promise<void> {
   const guest = await guestKernel(spec.progress);
   spec.progress(`booting the guest, once for this tenant and memory limit (${labelOf(vmm)})`);
-  const stage = join(work, "stage");
-  mkdirSync(stage);
   // The run's own limits are for its workload. The watchdog holds this boot to the guest's size.
   const own = {
     on: UNHEARD,
@@ -74,7 +72,7 @@ async function bootAndSave(spec: MachineSpec, vmm: Vmm, shape: Shape, entry: str
     {
       ...{ vmm, shape, from: await bootFiles(vmm, shape, guest, work), linked: false },
       deadline: vmm.kvm ? DEADLINE_MS.kvm + (shape.memoryMib >> 10) * DEADLINE_MS.eachGib : DEADLINE_MS.emulated,
-      tree: (extra) => [...emptyTree(stage), ...extra],
+      tree: (extra) => [...emptyTree(), ...extra],
       async settle(control) {
         await control.hear("guest booted");
         control.declareReady();

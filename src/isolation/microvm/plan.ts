@@ -52,9 +52,9 @@ export function vmmSteps(vmm: Vmm, { scratch, hidden }: MachineSpec): Step[] {
 }
 
 /** Enough of a tree for a guest to prepare its container in. It holds nothing of any run. */
-export function emptyTree(stage: string): Step[] {
+export function emptyTree(): Step[] {
   const directories = ["/proc", "/written/0", ...["proc", "sys", "dev"].map((name) => `${ROOTFS}/${name}`)];
-  return [["stage", stage], ...directories.map((path) => ["directory", path])];
+  return directories.map((path) => ["directory", path]);
 }
 
 /** The places where the tree changes between read-only and writable, outer ones first. The root starts read-only. */

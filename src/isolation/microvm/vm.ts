@@ -42,7 +42,7 @@ export interface VmPlan {
   settle?(control: Control, monitor: Monitor): Promise<void>;
 }
 
-function engineSteps({ vmm, shape, from, linked }: VmPlan, sockets: Sockets): Step[] {
+function engineSteps({ vmm, shape, from }: VmPlan, sockets: Sockets): Step[] {
   const boots = typeof from !== "string";
   const files = boots
     ? (["kernel", "initramfs", "memory"] as const).map((part) => [INSIDE[part], from[part]])
@@ -54,7 +54,6 @@ function engineSteps({ vmm, shape, from, linked }: VmPlan, sockets: Sockets): St
     ["bind", INSIDE.saved, join(sockets.directory, "saved"), "rw"],
     ...(boots ? [] : [["vm-files", INSIDE.files]]),
     ...(vmm.driver.mapsMemory ? [["vm-memory", INSIDE.memory]] : []),
-    ...(linked ? [] : [["no-link"]]),
     ["vm", vmm.program, ...vmm.driver.arguments(vmm, shape, boots ? from.commandLine : undefined)],
   ];
 }
@@ -91,10 +90,8 @@ export async function startVm(
     {
       tasks: HOST_TASKS,
       pids: () => "cgroup",
-      steps: (made) => [
-        ...singleId(spec.policy),
-        ...plan.tree([...vmmSteps(vmm, spec), ...engineSteps(plan, sockets)], made),
-      ],
+      namespaces: [...singleId(spec.policy), [plan.linked ? "bare-link" : "no-link"]],
+      steps: (made) => plan.tree([...vmmSteps(vmm, spec), ...engineSteps(plan, sockets)], made),
     },
   );
   const ended = launching

@@ -234,8 +234,8 @@ export class Layers {
         }
       },
       async () => {
-        await machine?.gone;
-        await removeCgroups(this.#options.cgroups.directories);
+        await machine?.stopped;
+        await removeCgroups(this.#options.cgroups.directories).finally(() => machine?.gone);
       },
     ]);
     return { changes: [], ...summary, problems };
