@@ -28,6 +28,16 @@ export function leadsThrough(path: string, directory: string): boolean {
   return false;
 }
 
+/** A program of the host's. `untrusted` are directories that a workload or a cloned repository can put programs in. */
+export function findTrusted(
+  name: string,
+  directories: string[],
+  untrusted: (string | undefined)[],
+): string | undefined {
+  const isPlanted = (path: string) => untrusted.some((place) => place && place !== "/" && leadsThrough(path, place));
+  return directories.map((directory) => join(directory, name)).find((path) => isExecutable(path) && !isPlanted(path));
+}
+
 export function findProgram(name: string, directories = SYSTEM_PATH): string | undefined {
   return directories.map((directory) => join(directory, name)).find(isExecutable);
 }

@@ -6,6 +6,12 @@ export function printable(text: string): string {
   });
 }
 
+/** As `printable`, for what a person is to judge. Other characters draw nothing too, and could hide a difference or carry data. */
+export function inert(text = ""): string {
+  const hidden = /[\p{Default_Ignorable_Code_Point}\p{Cs}]/gu;
+  return printable(text).replace(hidden, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
+}
+
 /** One shell word, for commands that we suggest and a person may paste. */
 export function shellWord(text: string): string {
   return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${printable(text).replaceAll("'", "'\\''")}'`;

@@ -1,11 +1,6 @@
-import { printable } from "../src/text.ts";
+import { inert as plain } from "../src/text.ts";
 
-/** One line from a sandbox. What would draw nothing, or reorder its neighbours, shows as an escape. */
-export const plain = (text = "") =>
-  printable(text).replace(
-    /[\p{Default_Ignorable_Code_Point}\p{Cs}]/gu,
-    (one) => `\\u{${one.codePointAt(0)?.toString(16)}}`,
-  );
+export { plain };
 
 /** As `plain`, but line breaks and tabs stay. */
 export const block = (text: string) => text.replace(/[^\n\t]+/g, (part) => plain(part));

@@ -3,15 +3,11 @@ import type { Approval } from "../authorization/approvals/types.ts";
 import { describeEvent } from "../evidence/chain.ts";
 import type { RunEvent } from "../evidence/events.ts";
 import { formatDuration } from "../policy/units.ts";
-import { printable } from "../text.ts";
+import { inert } from "../text.ts";
 
 /** In rows: of each labelled part, of all of them, and of the chain. */
 const MOST = { part: 20, parts: 40, chain: 8 };
 const BAR = "  | ";
-
-/** Some characters draw nothing though they are no controls, and could hide a difference or carry data. */
-const inert = (text: string) =>
-  printable(text).replace(/\p{Default_Ignorable_Code_Point}/gu, (one) => `\\u{${one.codePointAt(0)?.toString(16)}}`);
 
 /** A line that the terminal wrapped by itself would go on in the first column, where it could pass for ours. */
 function wrap(line: string, first: string, columns: number): string[] {

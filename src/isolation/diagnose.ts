@@ -53,6 +53,10 @@ function namespaceAdvice(text: string, { sysctl, inContainer }: Surroundings): s
 }
 
 function storageAdvice(text: string): string[] | undefined {
+  // Running out of namespaces has the same errno.
+  if (/No space left|quota exceeded/.test(text) && !text.includes("namespace")) {
+    return [`Free some space. Runs, images and snapshots are kept in ${printable(stateDirectory())}`];
+  }
   if (text.startsWith("idmap ")) {
     return [
       "Started by root, Cofferdam needs idmapped mounts, which that file system lacks.",

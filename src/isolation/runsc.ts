@@ -4,14 +4,11 @@ import { existsSync, mkdirSync, readFileSync, realpathSync, renameSync, statSync
 import { join } from "node:path";
 import { CofferdamError } from "../errors.ts";
 import { stateDirectory } from "../paths.ts";
-import { hostPath, isExecutable, leadsThrough } from "../programs.ts";
+import { findTrusted, hostPath } from "../programs.ts";
 import { printable } from "../text.ts";
 
-/** `untrusted` are directories that a workload or a cloned repository can put programs in. */
 export function findRunsc(untrusted: string[]): string {
-  const found = hostPath()
-    .map((entry) => join(entry, "runsc"))
-    .find((path) => isExecutable(path) && !untrusted.some((directory) => leadsThrough(path, directory)));
+  const found = findTrusted("runsc", hostPath(), untrusted);
   if (found) return realpathSync.native(found);
   throw new CofferdamError("isolation", "runsc: not found on PATH", { fix: "Install it: sudo apt-get install runsc" });
 }

@@ -40,7 +40,7 @@ import type { Ending, Receipt, SandboxOptions, SnapshotOptions } from "./types.t
 import type { LiveExport } from "./wiring/export.ts";
 import type { RemoteBackend } from "./wiring/kubernetes.ts";
 import { type Assembly, Layers } from "./wiring/layers.ts";
-import { type PublishedPort, publish } from "./wiring/publish.ts";
+import type { PublishedPort } from "./wiring/publish.ts";
 import type { Restoration } from "./wiring/restore.ts";
 
 const HOUR = 3_600_000;
@@ -189,6 +189,7 @@ export class Supervisor {
     if (otlp || webhook) this.#export = new (await import("./wiring/export.ts")).LiveExport(this.id);
     await this.#export?.start(this.#policy.log);
     for (const port of this.#policy.publish) {
+      const { publish } = await import("./wiring/publish.ts");
       const connect = () => this.#live().programs.helper(["connect", `${port.sandbox}`]);
       this.ports.push(await publish(port, connect, this.log.note));
     }

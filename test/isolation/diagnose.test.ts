@@ -14,6 +14,8 @@ test.each([
   ],
   [DENIED, {}, true, /container[\s\S]*seccomp=unconfined/],
   ["mount proc: Operation not permitted", {}, true, /systempaths=unconfined/],
+  ["network: set ipv4/icmp_ratemask: Read-only file system", {}, true, /systempaths=unconfined/],
+  ["mount overlay for /w: No space left on device", {}, false, /Free some space/],
   [DENIED, {}, false, /RestrictNamespaces/],
   [
     "user namespace: create: No space left on device",

@@ -2,8 +2,7 @@
 import { execFile } from "node:child_process";
 import { homedir } from "node:os";
 import { promisify } from "node:util";
-import { hostPath } from "../../programs.ts";
-import { findTool } from "../tools.ts";
+import { findTrusted, hostPath } from "../../programs.ts";
 import { repositoryOf } from "./files.ts";
 import { Unreadable } from "./model.ts";
 import { readInspected } from "./readers/docker/inspect.ts";
@@ -24,7 +23,7 @@ class Absent extends Unreadable {}
 async function output(program: string, args: string[]): Promise<string> {
   // A home may be the repository of its dotfiles.
   const repository = repositoryOf(process.cwd());
-  const path = findTool(program, hostPath(), repository === homedir() ? undefined : repository);
+  const path = findTrusted(program, hostPath(), repository === homedir() ? [] : [repository]);
   if (!path) throw new Absent(`${program} is not on PATH${repository ? ", outside this repository" : ""}`);
   try {
     return (await promisify(execFile)(path, args, { maxBuffer: 1 << 29, timeout: 120_000 })).stdout;

@@ -3,8 +3,7 @@ import { execFile } from "node:child_process";
 import { readFile, readlink } from "node:fs/promises";
 import { release } from "node:os";
 import { basename, resolve } from "node:path";
-import { hostPath, SYSTEM_PATH } from "../../programs.ts";
-import { findTool } from "../tools.ts";
+import { findTrusted, hostPath, SYSTEM_PATH } from "../../programs.ts";
 import { FILES } from "./probe.ts";
 import type { Host, Program } from "./types.ts";
 
@@ -31,7 +30,7 @@ export async function readHost(workspace: string, wrapper: string[] = []): Promi
   const usesKubectl = wrapper.some((word) => basename(word) === "kubectl");
   // A later word, such as bitnami/kubectl, may be no program that the user means to run.
   const named = wrapper[0]?.endsWith("/kubectl") ? resolve(wrapper[0]) : undefined;
-  const find = (name: string) => findTool(name, [...hostPath(), ...SYSTEM_PATH], workspace);
+  const find = (name: string) => findTrusted(name, [...hostPath(), ...SYSTEM_PATH], [workspace]);
   const asked = Object.entries(ASKING).map(async ([label, [name = "", ...args]]) => {
     const program = label === "kubectl" ? usesKubectl && (named ?? find(name)) : find(name);
     return program ? [[label, await versionOf(program, args)]] : [];
