@@ -21,9 +21,14 @@ const [EXEC, SPAWN] = ["Cofferdam, exec in a live container", "Node's own spawn,
 
 function bareEngines({ directory }) {
   const who = process.geteuid() === 0 ? "--ignore-cgroups" : "--rootless";
+  const runsc = ["runsc", who, "--network=none", `--root=${directory}/runsc`, "do"];
+  const bubblewrap = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc".split(" ");
+  const least = [process.execPath, join(ROOT, "bench/least.mjs")];
   return {
-    "bare runsc, no network": { launcher: ["runsc", who, "--network=none", `--root=${directory}/runsc`, "do"] },
-    "bare bubblewrap, no network": { launcher: "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc".split(" ") },
+    "bare runsc, no network": { launcher: runsc },
+    "bare runsc, started by a minimal Node program": { launcher: [...least, ...runsc] },
+    "bare bubblewrap, no network": { launcher: bubblewrap },
+    "bare bubblewrap, started by the same": { launcher: [...least, ...bubblewrap] },
     "bare Node (node -e 0)": { launcher: [process.execPath, "-e", "0"] },
   };
 }
@@ -49,7 +54,7 @@ async function commandLines(stage) {
   try {
     // A first run makes keys and reads programs from the disk.
     for (const route of Object.values(routes)) await time(route);
-    return await sample(routes, ROUNDS, "ms", time, 35);
+    return await sample(routes, ROUNDS, "ms", time, 60);
   } finally {
     await lab?.close();
   }
@@ -60,7 +65,7 @@ async function libraries() {
   try {
     heading("From a library: Cofferdam to the first output of `echo`, and srt to the end of `true`");
     const routes = { [CREATED]: () => ours.time("create"), [POOLED]: () => ours.time("take"), [COMMAND]: srt.time };
-    const starts = await sample(routes, 2 * ROUNDS, "ms", (time) => sleep(SETTLE_MS).then(() => time()), 15);
+    const starts = await sample(routes, 2 * ROUNDS, "ms", (time) => sleep(SETTLE_MS).then(() => time()), 25);
     heading("`echo` to its end, with its output");
     return [starts, await sample({ [EXEC]: "exec", [SPAWN]: "spawn" }, 10 * ROUNDS, "ms", ours.time)];
   } finally {

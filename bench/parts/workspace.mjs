@@ -30,11 +30,18 @@ async function inScratch(part) {
 const cofferdam = (...args) => [process.execPath, CLI, ...args];
 const CONTAINER = cofferdam("run", "--profile", "trusted", "--");
 
+function commitAll(output, path) {
+  const commit = "git -c user.name=bench -c user.email=bench@example.test -c gc.auto=0 commit -qm all";
+  // Git reads again whatever is as new as its index.
+  output(path, ["sh", "-ec", `git init -q; sleep 1; git -c core.bigFileThreshold=1 add .; ${commit}`]);
+}
+
 export const sizes = () =>
   inScratch(async ({ directory, output }) => {
     const paths = new Map([100, FILES, 10 * FILES].map((count) => [count, join(directory, `${count}`)]));
     for (const [count, path] of paths) {
       fill(path, count, (n) => (n < 10 ? `line ${n}\n` : ""));
+      commitAll(output, path);
       writeFileSync(join(path, SECRET), "KEY=made-up\n");
       if (output(path, [...CONTAINER, "sh", "-c", `cat ${SECRET} || true`])) throw new SetupError("a secret showed");
     }
@@ -43,7 +50,7 @@ export const sizes = () =>
       Object.fromEntries([...paths].map(([count, path]) => [`${name}, ${count} files`, [path, command(path)]]));
     const measure = (route) => timed(() => output(...route));
 
-    heading("A whole `run -- true` on the container, with a secret seven directories down");
+    heading("A whole `run -- true` on the container, in a repository with a secret seven directories down");
     const routes = { ...each("run", () => [...CONTAINER, "true"]), ...each("find", () => ["find", "-name", ".env"]) };
     const [small, large, huge, , findLarge, findHuge] = await compare(routes, 11, "ms", measure);
 
@@ -91,9 +98,7 @@ function routesIn({ directory, output }, server, tier) {
     const path = join(directory, `${tier}-${name}`);
     fill(path, FILES);
     server.furnish(path, host);
-    // Git reads again whatever is as new as its index.
-    const commit = "git -c user.name=bench -c user.email=bench@example.test -c gc.auto=0 commit -qm all";
-    output(path, ["sh", "-ec", `git init -q; sleep 1; git -c core.bigFileThreshold=1 add .; ${commit}`]);
+    commitAll(output, path);
     return path;
   };
   const policy = join(directory, `${tier}.json`);
@@ -113,6 +118,10 @@ function routesIn({ directory, output }, server, tier) {
     gVisor: ours,
     "bare runsc, writing to memory": { path, launcher: bare("do") },
     "bare runsc, writing to the host": { path: project("direct"), launcher: bare("do", "--force-overlay=false") },
+    "bare runsc, which sees the host's edits": {
+      path: project("shared"),
+      launcher: bare("--file-access=shared", "do", "--force-overlay=false"),
+    },
   };
 }
 
