@@ -1,4 +1,5 @@
 /** The frames of the server's own API: a tree, which either side may send, and a client's half of a session. */
+import { isUtf8 } from "node:buffer";
 import { lstatSync, mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { Readable } from "node:stream";
@@ -45,13 +46,14 @@ fuzz(
     const { ctimeMs } = lstatSync(canary);
 
     async function receive(bytes, sizes) {
+      rmSync(top, { recursive: true, force: true });
       mkdirSync(top);
       const laid = [];
       const note = (_, place) => void laid.push(place);
       const outcome = await receiveTree(arriving(bytes, sizes), top, LIMIT, note).then(() => "laid", refusal);
       expect(laid.length * 1024).toBeLessThanOrEqual(LIMIT);
       // A name has one spelling.
-      for (const place of laid) if (!place.includes("\udcff")) expect(`${encode(place)}`).toBe(place);
+      for (const place of laid) if (isUtf8(encode(place))) expect(`${encode(place)}`).toBe(place);
       rmSync(top, { recursive: true });
       expect([readdirSync(outside), readFileSync(canary, "utf8"), lstatSync(canary).ctimeMs]).toEqual([
         ["canary"],
