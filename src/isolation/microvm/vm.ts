@@ -71,6 +71,7 @@ export async function startVm(
   plan: VmPlan,
 ): Promise<Machine & Required<Pick<Machine, "checkpoint">>> {
   const { vmm, shape, from } = plan;
+  const namespaces = [...singleId(spec.policy), [plan.linked ? "bare-link" : "no-link"]];
   const sockets = new Sockets(spec.scratch);
   let reached = false;
   const connected = Promise.all([
@@ -90,7 +91,7 @@ export async function startVm(
     {
       tasks: HOST_TASKS,
       pids: () => "cgroup",
-      namespaces: [...singleId(spec.policy), [plan.linked ? "bare-link" : "no-link"]],
+      namespaces,
       steps: (made) => plan.tree([...vmmSteps(vmm, spec), ...engineSteps(plan, sockets)], made),
     },
   );
