@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { prepareOwner } from "../../../src/state/workspace/git/owners.ts";
 import { COMMIT, Project, summary } from "./project.ts";
 
 const FILES = { a: "1\n", b: "1\n", "sub/a": "1\n" };
@@ -49,6 +50,14 @@ test.each([2, 3, 4])("an index of version %i shows with the owner that the files
   const listing = "git fsck --no-dangling; git ls-files -s";
   expect(project.inside(listing)).toBe(project.host(listing));
   expect(project.inside("git ls-files --debug sub/a")).toContain("uid: 4321\tgid: 4321");
+});
+
+test("an index that is replaced during the walk is read again", () => {
+  const project = Project.repository(FILES, "true");
+  const withOwner = prepareOwner(4321, project.path, join(project.path, ".git"));
+  expect(withOwner().includes("staged-late"), "the control").toBe(false);
+  project.host("echo >staged-late; git add staged-late");
+  expect(withOwner().includes("staged-late")).toBe(true);
 });
 
 test("commits in a submodule of the workspace apply", async () => {

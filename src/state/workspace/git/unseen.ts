@@ -8,11 +8,18 @@ import type { Masks } from "../start/secrets.ts";
 import { formatIndex, INDEX_LIMIT, readIndex, SKIP_WORKTREE } from "./index-file.ts";
 import { hashOf, type Repository, repositoryAt } from "./layout.ts";
 
+/** A NUL, or the slash after a directory. */
+const NAME_ENDS: unknown[] = [0, 0x2f];
+
 /** Most secrets are untracked, and searching a large index is far quicker than parsing it. Version 4 abridges names. */
 function mayTrack(git: string, names: Set<string>): boolean {
   const data = readSmall(join(git, "index"), INDEX_LIMIT);
   if (data?.[7] === 4 || namesIn(git).some((name) => name.startsWith("sharedindex."))) return true;
-  return [...names].some((name) => data?.includes(`${name}\0`, 0, "latin1") || data?.includes(`${name}/`, 0, "latin1"));
+  for (const name of data ? names : []) {
+    const after = (from: number) => data?.indexOf(name, from, "latin1") ?? -1;
+    for (let at = after(0); at >= 0; at = after(at + 1)) if (NAME_ENDS.includes(data?.[at + name.length])) return true;
+  }
+  return false;
 }
 
 /** Stand-ins for each index that tracks a masked file or one outside the workspace, with those marked skip-worktree. */

@@ -5,7 +5,7 @@ import { isWithin } from "../../../paths.ts";
 import type { GuestSetup } from "../../../policy/ports.ts";
 import { isRoot, statOf } from "../files.ts";
 import { findLayout, ownLayout } from "../git/layout.ts";
-import { withOwner } from "../git/owners.ts";
+import { prepareOwner } from "../git/owners.ts";
 import { listGitSettings, readGitSettings } from "../git/settings.ts";
 import { ABSENT, type State, upperOf, writeState } from "../state.ts";
 import type { Root, WorkspaceOptions } from "../types.ts";
@@ -56,21 +56,27 @@ export async function start(options: WorkspaceOptions): Promise<Start> {
   const stamp = String(BigInt(Date.now() + 1) * 1_000_000n);
   if (options.unmounted) symlinkSync("hidden", join(directory, "whiteout"));
   const hosted = inside !== undefined;
-  const walked = await walk(directory, paths, stamp, hosted ? undefined : listGitSettings(path));
+  const shown = layout.repository && isShown(layout.repository.git) ? layout.repository : undefined;
+  const { owner } = options;
+  const walking = walk(directory, paths, stamp, hosted ? undefined : listGitSettings(path));
+  const preparing = (async () => (shown && owner !== undefined ? prepareOwner(owner, path, shown.git) : undefined))();
+  // The walk must be stopped if this fails.
+  preparing.catch(() => {});
+  const walked = await walking;
   try {
+    const withOwner = await preparing;
     const secrets = await findSecrets([...walked.sightings, ...mounts], paths, options);
     // Only a copy goes elsewhere, and nobody works in a server's directory.
     const later = options.unmounted || inside ? [] : await maskInAdvance(walked.sightings, secrets, options);
     const masks = new Map([...later, ...secrets]);
-    const shown = layout.repository && isShown(layout.repository.git) ? layout.repository : undefined;
     if (secrets.size > 0 || (shown && shown.top !== path)) {
       const { maskIndexes } = await import("../git/unseen.ts");
       for (const [index, content] of maskIndexes(path, secrets, shown)) masks.set(index, content);
     }
-    if (shown && options.owner !== undefined) {
+    if (shown && withOwner) {
       const index = join(shown.git, "index");
       const standIn = masks.get(index);
-      const owned = standIn === null ? undefined : withOwner(options.owner, path, shown.git, standIn);
+      const owned = standIn === null ? undefined : withOwner(standIn);
       if (owned) masks.set(index, owned);
     }
     mkdirSync(join(directory, "kept"));
