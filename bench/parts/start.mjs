@@ -26,9 +26,9 @@ function bareEngines({ directory }) {
   const least = [process.execPath, join(ROOT, "bench/least.mjs")];
   return {
     "bare runsc, no network": { launcher: runsc },
-    "bare runsc, started by a minimal Node program": { launcher: [...least, ...runsc] },
+    "bare runsc, from a minimal Node program": { launcher: [...least, ...runsc] },
     "bare bubblewrap, no network": { launcher: bubblewrap },
-    "bare bubblewrap, started by the same": { launcher: [...least, ...bubblewrap] },
+    "bare bubblewrap, from the same": { launcher: [...least, ...bubblewrap] },
     "bare Node (node -e 0)": { launcher: [process.execPath, "-e", "0"] },
   };
 }
