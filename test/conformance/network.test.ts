@@ -51,8 +51,8 @@ describe.each(TIERS)("on %s", (tier) => {
     const bare = await box.sh(`curl -sS -m 20 -H 'Host: ${api.authority}' http://${MADE_UP}.200.1:${api.port}/`);
     expect([7, 52, 55, 56]).toContain(bare.exitCode);
     expect(ofType(box, "egress")).toMatchObject([{ decision: "deny", target: `${MADE_UP}.200.1:${api.port}` }]);
-    // In a pod, the helper listens on an allowed port, and hangs up on whatever no name stands for.
-    const unanswered = pods.processesOf ? [52, 55, 56] : [7];
+    // In a pod, the helper listens on an allowed port, and resets whatever no name stands for, maybe as it connects.
+    const unanswered = pods.processesOf ? [7, 52, 55, 56] : [7];
     expect(unanswered).toContain((await box.sh(`curl -sS http://localhost:${api.port}/`)).exitCode);
     expect(api.connections()).toBe(0);
     expect((await box.sh(`curl -sS ${api.url}/`)).stdout).toBe("ok");

@@ -48,6 +48,7 @@ const LEFT_OUT = {
   "it stops or kills the command as the supervisor, which here is the server": [
     "a supervisor's SIGKILL",
     "after the supervisor is killed",
+    "a command does not wait for a provider that stalls",
     "after a SIGKILL, the next command",
     "a supervisor that is stopped",
     "while the supervisor is stopped",
