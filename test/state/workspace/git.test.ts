@@ -2,6 +2,9 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { prepareOwner } from "../../../src/state/workspace/git/owners.ts";
+import { MOST_PRINTED } from "../../../src/state/workspace/git/program.ts";
+import { walk } from "../../../src/state/workspace/start/walk.ts";
+import { directoryWith } from "../../support/servers/program.ts";
 import { COMMIT, Project, summary } from "./project.ts";
 
 const FILES = { a: "1\n", b: "1\n", "sub/a": "1\n" };
@@ -58,6 +61,16 @@ test("an index that is replaced during the walk is read again", () => {
   expect(withOwner().includes("staged-late"), "the control").toBe(false);
   project.host("echo >staged-late; git add staged-late");
   expect(withOwner().includes("staged-late")).toBe(true);
+});
+
+test("what a program beside the walk prints is bounded", async () => {
+  const printedBy = async (size) => {
+    const argv = ["head", "-c", `${size}`, "/dev/zero"];
+    const walked = await walk(directoryWith({}), [directoryWith({})], "0", { argv, env: process.env });
+    return (await walked.printed).length;
+  };
+  expect(await printedBy(MOST_PRINTED), "the control").toBe(MOST_PRINTED);
+  expect(await printedBy(MOST_PRINTED + 1)).toBe(0);
 });
 
 test("commits in a submodule of the workspace apply", async () => {

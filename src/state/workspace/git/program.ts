@@ -4,6 +4,9 @@ import { isWithin } from "../../../paths.ts";
 
 import { hostPath, SYSTEM_PATH } from "../../../programs.ts";
 
+/** A repository's own settings can make git print without end, by including one another. */
+export const MOST_PRINTED = 64 << 20;
+
 interface GitOptions {
   /** A `git` below this directory may have come from a sandbox. */
   workspace: string;
@@ -24,7 +27,7 @@ export function gitCommand(args: string[], { workspace, env }: GitOptions): Host
 /** What git printed, or undefined if it failed or is not installed. */
 export function git(args: string[], given: GitOptions): Promise<Buffer | undefined> {
   const { env } = gitCommand(args, given);
-  const options = { cwd: "/", env, encoding: "buffer", maxBuffer: 64 << 20, timeout: 20_000 } as const;
+  const options = { cwd: "/", env, encoding: "buffer", maxBuffer: MOST_PRINTED, timeout: 20_000 } as const;
   return new Promise((resolve) => {
     const child = execFile("git", args, options, (error, output) => resolve(error ? undefined : output));
     child.stdin?.on("error", () => {}).end(given.input);

@@ -3,7 +3,7 @@ import { spawn } from "node:child_process";
 import type { Readable } from "node:stream";
 import { fields, toFields } from "../../../bytes.ts";
 import { HELPER_PATH } from "../../../paths.ts";
-import type { HostCommand } from "../git/program.ts";
+import { type HostCommand, MOST_PRINTED } from "../git/program.ts";
 import { helperFailure } from "../helper.ts";
 import { SECRET_NAMES } from "./secrets.ts";
 
@@ -29,13 +29,19 @@ export interface Walk {
   stop(): Promise<void>;
 }
 
-/** All that comes from the stream, however that ends. */
-function gather(stream: Readable | undefined): Promise<Buffer> {
+/** All that comes from the stream, however that ends. Past `most` bytes it is cut off, and gives none. */
+function gather(stream: Readable | undefined, most = Infinity): Promise<Buffer> {
   const chunks: Buffer[] = [];
+  let size = 0;
   return new Promise((resolve) => {
     const settle = () => resolve(Buffer.concat(chunks));
     if (!stream) return settle();
-    stream.on("data", (chunk) => chunks.push(chunk));
+    stream.on("data", (chunk: Buffer) => {
+      size += chunk.length;
+      if (size <= most) return void chunks.push(chunk);
+      chunks.length = 0;
+      stream.destroy();
+    });
     for (const event of ["end", "error", "close"]) stream.on(event, settle);
   });
 }
@@ -47,7 +53,8 @@ export function walk(directory: string, roots: string[], stamp: string, beside?:
   const stdio = Array<"pipe">(beside ? 4 : 3).fill("pipe");
   const child = spawn(HELPER_PATH, args, { env: beside?.env ?? {}, cwd: "/", stdio });
   const closed = new Promise<void>((resolve) => child.on("close", () => resolve()));
-  const [output, complaint, printed] = [gather(child.stdout), gather(child.stderr), gather(child.stdio[3] as Readable)];
+  const [output, complaint] = [gather(child.stdout), gather(child.stderr)];
+  const printed = gather(child.stdio[3] as Readable, MOST_PRINTED);
   child.stdin.on("error", () => {});
   return new Promise((resolve, reject) => {
     const fail = (cause: unknown) => reject(helperFailure(`look through ${roots[0]}`, `${cause}`));
