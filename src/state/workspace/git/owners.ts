@@ -13,7 +13,7 @@ function withOwner(id: number, workspace: string, git: string, standIn?: Buffer)
   return data && changeOwner(data, hashOf(git), owner, id);
 }
 
-/** Does the work of `withOwner` now, while the walk runs. What it gives does it again only if the index is another by then. */
+/** `withOwner`, worked out while the walk runs. That result is kept unless the index has been replaced, or has a stand-in. */
 export function prepareOwner(id: number, workspace: string, git: string): (standIn?: Buffer) => Buffer | undefined {
   // Git replaces its index by renaming a new file over it.
   const version = () => {

@@ -8,18 +8,19 @@ import type { Masks } from "../start/secrets.ts";
 import { formatIndex, INDEX_LIMIT, readIndex, SKIP_WORKTREE } from "./index-file.ts";
 import { hashOf, type Repository, repositoryAt } from "./layout.ts";
 
-/** A NUL, or the slash after a directory. */
-const NAME_ENDS: unknown[] = [0, 0x2f];
+/** As a file, which a NUL ends, or as a directory. */
+function holdsName(index: Buffer, name: string): boolean {
+  for (let at = index.indexOf(name, 0, "latin1"); at >= 0; at = index.indexOf(name, at + 1, "latin1")) {
+    if (index[at + name.length] === 0 || index[at + name.length] === 0x2f) return true;
+  }
+  return false;
+}
 
 /** Most secrets are untracked, and searching a large index is far quicker than parsing it. Version 4 abridges names. */
 function mayTrack(git: string, names: Set<string>): boolean {
   const data = readSmall(join(git, "index"), INDEX_LIMIT);
   if (data?.[7] === 4 || namesIn(git).some((name) => name.startsWith("sharedindex."))) return true;
-  for (const name of data ? names : []) {
-    const after = (from: number) => data?.indexOf(name, from, "latin1") ?? -1;
-    for (let at = after(0); at >= 0; at = after(at + 1)) if (NAME_ENDS.includes(data?.[at + name.length])) return true;
-  }
-  return false;
+  return data !== undefined && [...names].some((name) => holdsName(data, name));
 }
 
 /** Stand-ins for each index that tracks a masked file or one outside the workspace, with those marked skip-worktree. */
